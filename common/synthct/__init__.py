@@ -1,0 +1,3 @@
+"""Synthetic CT for radiotherapy."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,138 @@
+"""Where the patient is, in a scan whose brightness may vary severalfold across the body.
+
+The functions here take HU with axial slices along the last axis, and use no fixed threshold for
+tissue: a voxel is compared with the level of the tissue around it.
+"""
+
+import numpy as np
+from scipy import ndimage, optimize, spatial
+
+from synthct.errors import Refusal
+from synthct.geometry import Scan, resize_slices, size_at_spacing
+
+LEVEL_GRID_MM = 3.0
+LEVEL_SIGMA_MM = 7.0
+LEVEL_ROUNDS = 8
+DARKEST_LEVEL = 120.0  # above air, so that noise in air is never followed as tissue
+SKIN_SHARE = 0.28  # of the local tissue level
+THINNEST_PART_MM = 5.0  # couch shells, head masks and wires are thinner
+THINNEST_CORE_MM = 12.0  # and couch boards are thinner than this
+SMALLEST_PART_SHARE = 0.02  # of the largest part's volume; an arm is more
+RIM_MM = 4.0
+IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None] & np.array([False, True, False])
+
+
+def relative_density(scan: Scan) -> np.ndarray:
+    """Each voxel's height above air, as a share of the soft tissue's height nearby: 0 in air, about 1 in tissue.
+
+    The tissue level starts from the clearly bright voxels and follows a gradual darkening outwards,
+    but does not cross a sharp edge such as the skin.
+    """
+    density = np.clip(np.nan_to_num(scan.values, nan=-1000, posinf=-1000, neginf=-1000) + 1000, 0, None)
+    size = size_at_spacing(density.shape, scan.spacing_mm, LEVEL_GRID_MM)
+    coarse = resize_slices(density, size)
+    if not (coarse > 300).any():
+        raise Refusal("The scan shows no body: nothing in it is denser than lung. Check that it is the right file.")
+    typical = float(np.median(coarse[coarse > 300]))
+
+    # Scatter lifts air above −1000 HU, but only inside the field of view.
+    seen = _enclosing_disc((coarse > coarse.min() + 1).any(axis=2), np.full(2, LEVEL_GRID_MM))
+    air = coarse[seen[..., None] & ~_fill_holes(coarse > typical / 2)]
+    haze = float(np.median(air)) if air.size else 0.0
+    coarse, typical = np.clip(coarse - haze, 0, 1.2 * (typical - haze)), typical - haze  # bone counts as tissue
+
+    sigma = (LEVEL_SIGMA_MM / LEVEL_GRID_MM, LEVEL_SIGMA_MM / LEVEL_GRID_MM, 0)
+    level = np.full_like(coarse, typical)
+    prior = 0.01  # far from any tissue, the level returns to the typical one
+    for _ in range(LEVEL_ROUNDS):
+        tissue = (coarse > 0.55 * level).astype(np.float32)
+        level = ndimage.gaussian_filter(coarse * tissue, sigma) + prior * typical
+        level = np.maximum(level / (ndimage.gaussian_filter(tissue, sigma) + prior), DARKEST_LEVEL)
+    density -= haze
+    density /= resize_slices(level, density.shape[:2])
+    return density
+
+
+def outline_body(scan: Scan) -> np.ndarray:
+    """The body with the gas and lung inside it, without couch or immobilisation, as a boolean array."""
+    spacing = scan.spacing_mm[:2]
+    tissue = ndimage.gaussian_filter(relative_density(scan), (*(0.6 / spacing), 0)) > SKIN_SHARE
+
+    # Thin shells go first, so that their hollows are not filled; then boards and rails, which are not bulky.
+    solid = _fill_holes(_opened(tissue, THINNEST_PART_MM, spacing))
+    core = _large_parts(_opened(solid, THINNEST_CORE_MM, spacing))
+    if not core.any():
+        raise Refusal(
+            f"The scan shows no body: nothing in it is {THINNEST_CORE_MM:g} mm thick. Check that it is the right file."
+        )
+    # That also shaved the nose, the ears and the skin's corners.
+    body = _large_parts(solid & widened(core, THINNEST_CORE_MM, spacing))
+    body = _fill_holes(body | (tissue & widened(body, THINNEST_PART_MM / 2, spacing)))
+    return body | _cavities_cut_open(body, spacing)
+
+
+def widened(mask: np.ndarray, margin_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
+    """A mask grown by a margin within each slice."""
+    return ndimage.maximum_filter(mask, (*(2 * np.rint(margin_mm / spacing_mm[:2]).astype(int) + 1), 1))
+
+
+def _opened(mask: np.ndarray, thickness_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
+    return widened(~widened(~mask, thickness_mm / 2, spacing_mm), thickness_mm / 2, spacing_mm)
+
+
+def _large_parts(mask: np.ndarray) -> np.ndarray:
+    labels, _ = ndimage.label(mask)
+    volumes = np.bincount(labels.ravel())
+    volumes[0] = 0
+    return (volumes > SMALLEST_PART_SHARE * volumes.max())[labels]
+
+
+def _fill_holes(mask: np.ndarray) -> np.ndarray:
+    labels, count = ndimage.label(~mask, IN_PLANE)
+    enclosed = np.ones(count + 1, dtype=bool)
+    for edge in (labels[0], labels[-1], labels[:, 0], labels[:, -1]):
+        enclosed[edge] = False
+    return mask | enclosed[labels]
+
+
+def _cavities_cut_open(body: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
+    """Lung and bowel that the edge of the field of view opens to the outside.
+
+    Air around the patient borders that edge for at least as long as it borders the skin, whereas a
+    cavity is mostly surrounded by tissue.
+    """
+    shadow = body.any(axis=2)
+    view = _enclosing_disc(shadow, spacing_mm, RIM_MM)
+    edge = view & ~ndimage.binary_erosion(view)
+    cavities = np.zeros_like(body)
+    for k in np.flatnonzero(body.any(axis=(0, 1))):
+        labels, count = ndimage.label(view & ~body[..., k])
+        along_tissue = np.bincount(labels[ndimage.binary_dilation(body[..., k])], minlength=count + 1)
+        along_edge = np.bincount(labels[edge], minlength=count + 1)
+        inside = (along_tissue > 1.3 * along_edge) & (along_edge < edge.sum() / 4)
+        inside[0] = False
+        cavities[..., k] = inside[labels]
+    return cavities
+
+
+def _enclosing_disc(marked: np.ndarray, spacing_mm: np.ndarray, less_mm: float = 0.0) -> np.ndarray:
+    """The smallest disc around the marked pixels of a slice, with its radius cut by ``less_mm``."""
+    points = np.argwhere(marked & ~ndimage.binary_erosion(marked))
+    if len(points) < 4:
+        return np.ones_like(marked)
+    corner = points.min(axis=0)  # measured from here, the fit does not depend on how the grid is padded
+    points = (points - corner) * spacing_mm
+    points = points[spatial.ConvexHull(points, qhull_options="QJ").vertices]
+    fit = optimize.minimize(
+        lambda centre: np.linalg.norm(points - centre, axis=1).max(), points.max(axis=0) / 2, method="Nelder-Mead"
+    )
+    pixels = (np.moveaxis(np.indices(marked.shape), 0, -1) - corner) * spacing_mm
+    return np.linalg.norm(pixels - fit.x, axis=-1) <= fit.fun - less_mm
+
+
+def moved_gas(cbct: Scan, ct_hu: np.ndarray, margin_mm: float = 2.0) -> np.ndarray:
+    """Voxels where one scan of a pair shows gas or lung and the other shows tissue, widened by a margin."""
+    density = relative_density(cbct)
+    # Between the two thresholds of each scan lie partial volumes, on which the pair does not clearly disagree.
+    differs = ((density < 0.65) & (ct_hu > -200)) | ((density > 0.75) & (ct_hu < -300))
+    return widened(differs, margin_mm, cbct.spacing_mm)

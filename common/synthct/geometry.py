@@ -1,0 +1,83 @@
+"""Volumes with a place in the patient."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from nibabel import orientations
+from scipy import ndimage
+
+AXIAL = "LPS"  # the voxel order in which slices are processed: axial slices along the last axis
+
+
+@dataclass(frozen=True)
+class Scan:
+    """An ``(I, J, K)`` array and the affine that maps voxel centres to RAS millimetres."""
+
+    values: np.ndarray
+    affine: np.ndarray
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def axcodes(self) -> str:
+        return "".join(orientations.aff2axcodes(self.affine))
+
+    def oriented(self, axcodes: str = AXIAL) -> "Scan":
+        """The same voxels at the same positions, with the axes flipped and swapped to run as named."""
+        change = orientations.ornt_transform(orientations.io_orientation(self.affine), orientations.axcodes2ornt(axcodes))
+        affine = self.affine @ orientations.inv_ornt_aff(change, self.values.shape)
+        return Scan(np.ascontiguousarray(orientations.apply_orientation(self.values, change)), affine)
+
+    def describe_grid(self) -> str:
+        size = "×".join(map(str, self.values.shape))
+        spacing = "×".join(f"{s:.4g}" for s in self.spacing_mm)
+        return f"{size} voxels of {spacing} mm from RAS {', '.join(f'{x:.1f}' for x in self.affine[:3, 3])}"
+
+
+def is_sheared(affine: np.ndarray) -> bool:
+    axes = affine[:3, :3] / np.maximum(np.linalg.norm(affine[:3, :3], axis=0), 1e-12)
+    return not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4)
+
+
+def same_positions(first: np.ndarray, second: np.ndarray, shape: Sequence[int], tolerance_voxels: float = 0.05) -> bool:
+    """Whether two affines put every voxel of a grid in the same place."""
+    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n - 1) for n in shape))]).T
+    distance_mm = np.linalg.norm((first - second) @ corners, axis=0).max()
+    return bool(distance_mm <= tolerance_voxels * np.linalg.norm(first[:3, :3], axis=0).min())
+
+
+def on_same_voxels(scan: Scan, like: Scan) -> np.ndarray | None:
+    """The values of ``scan`` in the voxel order of ``like``, or None if the two differ by more than order."""
+    turned = scan.oriented(like.axcodes)
+    if turned.values.shape == like.values.shape and same_positions(turned.affine, like.affine, like.values.shape):
+        return turned.values
+    return None
+
+
+def resample_mask(mask: Scan, like: Scan) -> np.ndarray:
+    """A boolean mask on the grid of ``like``, by nearest neighbour. Beyond its own grid it is False."""
+    if (values := on_same_voxels(mask, like)) is not None:
+        return values
+    to_mask = np.linalg.inv(mask.affine) @ like.affine
+    return ndimage.affine_transform(
+        mask.values.astype(np.uint8), to_mask, output_shape=like.values.shape, order=0, mode="grid-constant"
+    ).astype(bool)
+
+
+def resize_slices(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Resample each slice of an ``(I, J, K)`` array to ``size``, over the same extent and without aliasing."""
+    import torch  # here, so that reading and scoring scans starts without it
+
+    slices = torch.from_numpy(np.ascontiguousarray(values, dtype=np.float32)).permute(2, 0, 1)[None]
+    resized = torch.nn.functional.interpolate(slices, tuple(size), mode="bilinear", antialias=True)
+    return resized[0].permute(1, 2, 0).numpy()
+
+
+def size_at_spacing(shape: Sequence[int], spacing_mm: Sequence[float] | np.ndarray, target_mm: float) -> tuple[int, int]:
+    """The slice size whose pixels are nearest to ``target_mm``."""
+    rows, columns = (max(1, round(n * round(float(s), 4) / target_mm)) for n, s in zip(shape[:2], spacing_mm, strict=False))
+    return rows, columns

@@ -1,0 +1,90 @@
+"""MetaImage and NRRD, through SimpleITK."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from synthct.errors import Refusal
+from synthct.geometry import Scan
+from synthct.io.formats import METAIMAGE, scan_suffix
+from synthct.io.limits import check_affine, check_shape
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
+HEADER_BYTES = 1 << 20
+
+
+def read(path: Path) -> Scan:
+    is_metaimage = scan_suffix(path) in METAIMAGE
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("MetaImageIO" if is_metaimage else "NrrdImageIO")
+    reader.SetFileName(str(path))
+    with _refusing_damage(path):
+        reader.ReadImageInformation()
+    shape, channels = reader.GetSize(), reader.GetNumberOfComponents()
+    check_shape(path, shape if channels == 1 else (*shape, *[1] * (3 - len(shape)), channels))
+    _require_geometry(path, is_metaimage)
+
+    affine = np.eye(4)
+    affine[:3, :3] = np.reshape(reader.GetDirection(), (len(shape), -1))[:3, :3] * reader.GetSpacing()[:3]
+    affine[:3, 3] = reader.GetOrigin()[:3]
+    check_affine(path, shape, affine)
+    with _refusing_damage(path):
+        image = reader.Execute()
+    values = sitk.GetArrayViewFromImage(image).T.reshape(shape[:3])
+    if values.dtype.kind not in "iuf":
+        raise Refusal(f"{path} holds complex values. Export it as a grey-scale volume.")
+    return Scan(values.astype(np.float32), LPS_TO_RAS @ affine)
+
+
+def _require_geometry(path: Path, is_metaimage: bool) -> None:
+    """ITK fills in 1 mm voxels and upright axes where a header is silent, which would be a guess."""
+    with path.open("rb") as file:
+        header = file.read(HEADER_BYTES)
+    if is_metaimage:
+        fields = {"ElementSpacing": rb"^\s*Element(Spacing|Size)\s*="}
+    else:
+        fields = {"anatomical space": rb"^space: *(left|right|[LR]A|LP)", "space directions": rb"^space directions:"}
+    for name, pattern in fields.items():
+        if not re.search(pattern, header, re.MULTILINE | re.IGNORECASE):
+            raise Refusal(f"{path} has no geometry: its header gives no {name}. Convert it again from the original.")
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    """Refuse a damaged file. MetaIO tells of some only on the process's stderr, and returns garbage."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with tempfile.TemporaryFile() as complaints:
+        os.dup2(complaints.fileno(), 2)
+        try:
+            yield
+            complaints.seek(0)
+            damaged = re.search(rb"fail|not read completely", complaints.read(), re.IGNORECASE) is not None
+        except RuntimeError:
+            damaged = True
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+    if damaged:
+        raise Refusal(f"{path} is cut short, damaged or lacks its data file. Copy or export it again.")
+
+
+def write(path: Path, scan: Scan) -> None:
+    affine = LPS_TO_RAS @ scan.affine
+    image = sitk.GetImageFromArray(scan.values.T)
+    image.SetSpacing(scan.spacing_mm.tolist())
+    image.SetDirection((affine[:3, :3] / scan.spacing_mm).ravel().tolist())
+    image.SetOrigin(affine[:3, 3].tolist())
+    sitk.WriteImage(image, str(path), useCompression=True)
+    # ITK does not notice every short write, as on a full disk.
+    try:
+        read(path)
+    except Refusal:
+        raise OSError("it does not read back whole") from None

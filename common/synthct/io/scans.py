@@ -1,0 +1,48 @@
+"""The one way in and the one way out. A further format, such as DICOM, enters here."""
+
+from pathlib import Path
+
+import numpy as np
+
+from synthct.errors import Refusal
+from synthct.files import written_whole
+from synthct.geometry import Scan, on_same_voxels, resample_mask
+from synthct.io import itk, nifti
+from synthct.io.formats import NIFTI, input_suffix, output_suffix
+
+
+def read_scan(path: Path) -> Scan:
+    """Read one 3D volume in its true values, as float32, in the file's own voxel order."""
+    return (nifti if input_suffix(path) in NIFTI else itk).read(path)
+
+
+def write_scan(path: Path, scan: Scan) -> None:
+    """Write a scan whole or not at all. Its header holds the geometry and nothing else."""
+    suffix = output_suffix(path)
+    with written_whole(path, f"partial{suffix}") as staged:
+        (nifti if suffix in NIFTI else itk).write(staged, scan)
+
+
+def read_mask(path: Path, like: Scan) -> np.ndarray:
+    """Read a mask onto the grid of ``like``, by position. Values above zero are inside."""
+    mask = read_scan(path)
+    if not np.isfinite(mask.values).all() or mask.values.min() < 0 or len(np.unique(mask.values[mask.values > 1])) > 64:
+        raise Refusal(f"{path} holds an image's values, not a mask's. Give a mask of 0 outside and 1 inside.")
+    if not mask.values.any():
+        raise Refusal(f"The mask {path} is empty. Give one that marks the body.")
+    inside = resample_mask(Scan(mask.values > 0, mask.affine), like)
+    if not inside.any():
+        raise Refusal(f"The mask {path} does not overlap the scan. Give the mask that belongs to this scan.")
+    return inside
+
+
+def read_counterpart(path: Path, like: Scan) -> np.ndarray:
+    """Read a scan that has the voxels of ``like``, in whichever axis order, into the order of ``like``."""
+    scan = read_scan(path)
+    values = on_same_voxels(scan, like)
+    if values is None:
+        raise Refusal(
+            f"{path} is on another grid ({scan.describe_grid()}) than its counterpart ({like.describe_grid()}). "
+            "Register and resample one onto the other first."
+        )
+    return values
