@@ -136,3 +136,32 @@ def moved_gas(cbct: Scan, ct_hu: np.ndarray, margin_mm: float = 2.0) -> np.ndarr
     # Between the two thresholds of each scan lie partial volumes, on which the pair does not clearly disagree.
     differs = ((density < 0.65) & (ct_hu > -200)) | ((density > 0.75) & (ct_hu < -300))
     return widened(differs, margin_mm, cbct.spacing_mm)
+
+
+def count_gaps_in_body(unknown: np.ndarray, body: np.ndarray, spacing_mm: np.ndarray) -> int:
+    """How many of the ``unknown`` voxels lie in the body, whose outline was drawn with those voxels as air."""
+    labels, _ = ndimage.label(unknown, IN_PLANE)
+    inside = unknown & body & ~np.isin(labels, labels[unknown & ~body])
+    # An unknown region that reaches the skin has pushed the outline in; the slices around it still show the body.
+    deep = ~widened(~body, 10.0, spacing_mm)
+    reach = max(2, round(20.0 / spacing_mm[2]))
+    below = ndimage.maximum_filter1d(deep, reach + 1, axis=2, origin=reach // 2, mode="constant")
+    above = ndimage.maximum_filter1d(deep[..., ::-1], reach + 1, axis=2, origin=reach // 2, mode="constant")[..., ::-1]
+    inside |= unknown & below & above
+    shown = np.flatnonzero(body.any(axis=(0, 1)))
+    for k in np.setdiff1d(np.arange(shown[0], shown[-1]), shown):
+        inside[..., k] |= unknown[..., k] & body.any(axis=2)
+    return int(inside.sum())
+
+
+def check_mask_fits(mask: np.ndarray, body: np.ndarray) -> float:
+    """Refuse a mask that is drawn around something else. Returns the share of the body that it leaves out."""
+    slices = mask.any(axis=(0, 1))
+    left_out = float((body & ~mask)[..., slices].sum() / max(body[..., slices].sum(), 1))
+    on_air = float((mask & ~body).sum() / mask.sum())
+    if (left_out > 0.25 and on_air > 0.25) or not (mask & body).any():
+        raise Refusal(
+            f"The mask does not fit the scan: {on_air:.0%} of it lies outside the body, and it leaves out "
+            f"{left_out:.0%} of the body. Give the mask that belongs to this scan, or none."
+        )
+    return float((body & ~mask).sum() / body.sum())

@@ -28,7 +28,9 @@ class Scan:
 
     def oriented(self, axcodes: str = AXIAL) -> "Scan":
         """The same voxels at the same positions, with the axes flipped and swapped to run as named."""
-        change = orientations.ornt_transform(orientations.io_orientation(self.affine), orientations.axcodes2ornt(axcodes))
+        change = orientations.ornt_transform(
+            orientations.io_orientation(self.affine), orientations.axcodes2ornt(axcodes)
+        )
         affine = self.affine @ orientations.inv_ornt_aff(change, self.values.shape)
         return Scan(np.ascontiguousarray(orientations.apply_orientation(self.values, change)), affine)
 
@@ -77,7 +79,11 @@ def resize_slices(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
     return resized[0].permute(1, 2, 0).numpy()
 
 
-def size_at_spacing(shape: Sequence[int], spacing_mm: Sequence[float] | np.ndarray, target_mm: float) -> tuple[int, int]:
+def size_at_spacing(
+    shape: Sequence[int], spacing_mm: Sequence[float] | np.ndarray, target_mm: float
+) -> tuple[int, int]:
     """The slice size whose pixels are nearest to ``target_mm``."""
-    rows, columns = (max(1, round(n * round(float(s), 4) / target_mm)) for n, s in zip(shape[:2], spacing_mm, strict=False))
+    rows, columns = (
+        max(1, round(n * round(float(s), 4) / target_mm)) for n, s in zip(shape[:2], spacing_mm, strict=False)
+    )
     return rows, columns

@@ -45,7 +45,12 @@ def _affine(path: Path, header: nib.Nifti1Header, shape: tuple[int, ...]) -> np.
             "Convert it again from the original, keeping the geometry."
         )
     # Programs differ in which of the two they believe. A qform cannot hold a shear, so there they may differ.
-    if sform is not None and qform is not None and not is_sheared(sform) and not same_positions(sform, qform, shape, 0.5):
+    if (
+        sform is not None
+        and qform is not None
+        and not is_sheared(sform)
+        and not same_positions(sform, qform, shape, 0.5)
+    ):
         raise Refusal(
             f"{path} has a qform and an sform that put it in different places. "
             "Set both to the true geometry, or set the code of the wrong one to 0."

@@ -1,0 +1,22 @@
+# Inference with several models, which may differ in network and pixel size.
+extends: inference.yaml
+
+model_dirs: null
+method: weighted  # or mean, or weighted_per_model
+
+models:
+  _target_: synthct.ensemble.load_models
+  folders: "@model_dirs"
+  build_network: "@build_network"
+  modality: cbct
+  device: "@chosen_device"
+predictor:
+  _target_: synthct.ensemble.EnsemblePredictor
+  reading: {_target_: scripts.cbct2ct.pipeline.reading, air_value: "@air_value"}
+  models: "@models"
+  inferer: "@inferer"
+  method: "@method"
+
+run: {_target_: synthct.workflow.run_job}
+inference: "%run"
+ensemble: "%run"

@@ -1,0 +1,3 @@
+# Overlay: SwinIR.
+swin_version: 1
+global_branch: false

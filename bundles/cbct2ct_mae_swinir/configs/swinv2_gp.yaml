@@ -1,0 +1,3 @@
+# Overlay: SwinV2's blocks with group propagation, the paper's best single network.
+swin_version: 2
+global_branch: true

@@ -1,0 +1,49 @@
+"""How this bundle reads a CBCT."""
+
+from pathlib import Path
+
+from monai.transforms import Compose, Transform
+
+from synthct.checks import check_number
+from synthct.model import Slicing
+from synthct.transforms.intensity import CorrectAirOffsetd
+from synthct.transforms.load import LoadCounterpartd, LoadMaskd, LoadScand
+from synthct.transforms.outline import FillOutsided, MarkComparabled, OutlineBodyd
+from synthct.transforms.pipeline import to_slices
+
+
+def bundle_root() -> Path:
+    return Path(__file__).resolve().parents[2]
+
+
+def reading(air_value: float | None = None) -> Compose:
+    """The paths ``image`` and, optionally, ``mask``, to a CBCT in HU with air outside its body."""
+    return Compose([*_outlining(air_value), FillOutsided("image", "body")])
+
+
+def preprocessing(slicing: Slicing, air_value: float | None = None) -> Compose:
+    """The same paths to the slices that a network takes."""
+    return Compose([*reading(air_value).transforms, *to_slices(slicing)])
+
+
+def training_reading(air_value: float | None, exclude_moved_gas: bool) -> Compose:
+    """As ``reading``, and where there is a CT at ``label``, that too and the voxels that are ``comparable``."""
+    return Compose(
+        [
+            *_outlining(air_value),
+            LoadCounterpartd("label", allow_missing_keys=True),
+            MarkComparabled(exclude_moved_gas),
+            FillOutsided(("image", "label"), "body", allow_missing_keys=True),
+        ]
+    )
+
+
+def _outlining(air_value: float | None) -> list[Transform]:
+    if air_value is not None:
+        check_number("air_value", air_value, -32768, 65535)
+    return [
+        LoadScand("image"),
+        LoadMaskd("mask", allow_missing_keys=True),
+        CorrectAirOffsetd("image", air_value),
+        OutlineBodyd(),
+    ]

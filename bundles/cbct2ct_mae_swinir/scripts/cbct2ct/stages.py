@@ -1,0 +1,76 @@
+"""The paper's two kinds of stage, and their augmentation."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from monai.transforms import Compose, RandAffined, RandFlipd, RandRotate90d, Transform
+from torch import nn
+
+from scripts.cbct2ct.losses import PerceptualLoss
+from scripts.cbct2ct.pretraining import HidePatchesd, MaskedAutoencoder
+from scripts.cbct2ct.residual import ResidualNetwork
+from scripts.cbct2ct.swinir import SwinIR
+from synthct.checks import check_number
+from synthct.errors import Refusal
+from synthct.model import Slicing
+from synthct.training.stage import Stage
+from synthct.transforms.augment import RandGasPocketd, RandShaded
+
+
+@dataclass
+class Pretraining(Stage):
+    paired: ClassVar[bool] = False
+
+    def prepare(self, network: nn.Module) -> None:
+        if not isinstance(network, SwinIR):
+            raise Refusal("Masked pretraining needs a Swin network. Leave pretrain out of the stages.")
+
+    def begin(self, network: nn.Module, makes_ct: bool) -> nn.Module:
+        assert isinstance(network, SwinIR)
+        return MaskedAutoencoder(network)
+
+
+@dataclass
+class Finetuning(Stage):
+    def prepare(self, network: nn.Module) -> None:
+        if isinstance(self.loss, PerceptualLoss):
+            self.loss.load(next(network.parameters()).device)
+
+    def begin(self, network: nn.Module, makes_ct: bool) -> nn.Module:
+        assert isinstance(network, ResidualNetwork)
+        if not makes_ct:  # a pretrained head predicts the whole image, which the global residual would double
+            network.start_as_identity()
+        return network
+
+
+def pretraining_augmentation(flips: bool, patch_pixels: int, hidden_share: float) -> Compose:
+    return Compose([*_flips(["image"]) * flips, HidePatchesd(patch_pixels, hidden_share)])
+
+
+def pair_augmentation(slicing: Slicing, flips: bool, warp: float, shading: float, gas_pockets: float) -> Compose:
+    """The paper's flips and quarter turns, and three more for small cohorts. 0 turns any of those off.
+
+    Args:
+        warp: The largest relative zoom, and the largest rotation in radians.
+        shading: The strength of ``RandShaded``.
+        gas_pockets: The share of crops that get a drawn pocket of gas.
+    """
+    check_number("warp", warp, 0, 0.5)
+    check_number("shading", shading, 0, 1)
+    check_number("gas_pockets", gas_pockets, 0, 1)
+    keys = ["image", "label", "counted"]
+    steps = _flips(keys) * flips
+    if warp:
+        shift = math.ceil(slicing.crop_pixels * warp / 4)
+        modes = ("bilinear", "bilinear", "nearest")
+        steps.append(RandAffined(keys, None, 0.7, warp, None, (shift, shift), (warp, warp), modes, "zeros"))
+    if gas_pockets:
+        steps.append(RandGasPocketd(slicing, gas_pockets))
+    if shading:
+        steps.append(RandShaded("image", shading, 0.8))
+    return Compose(steps)
+
+
+def _flips(keys: list[str]) -> list[Transform]:
+    return [RandFlipd(keys, 0.5, 0), RandFlipd(keys, 0.5, 1), RandRotate90d(keys, 0.75)]

@@ -1,0 +1,152 @@
+"""The ``synthct`` command: a thin front to the bundles' configs. Heavy imports wait until a command needs them."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from synthct import __version__
+from synthct.errors import Refusal, exit_on_error
+from synthct.files import check_output
+from synthct.io.formats import input_suffix, output_suffix
+from synthct.logs import log_to_stderr
+from synthct.profiles import DEFAULT_PROFILE, PROFILES
+
+MODALITIES = ["cbct"]
+NETWORKS = ["swinir", "swinv2", "swinv2_gp", "cnn"]
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Refusal(f"{message}. See {self.prog} --help.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    log_to_stderr()
+    with exit_on_error():
+        arguments = _parser().parse_args(argv)
+        arguments.command(arguments)
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="synthct", description="Synthetic CT for radiotherapy. For research only.")
+    parser.add_argument("--version", action="version", version=f"synthct {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Any, about: str) -> Any:
+        added = commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.", allow_abbrev=False)
+        added.set_defaults(command=function)
+        return added.add_argument
+
+    def add_shared(add: Any) -> None:
+        add("--air-value", type=float, metavar="N", help="the CBCT's value for air, if it cannot be told")
+        add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+
+    add = command("demo", _demo, "run the shipped model on a phantom, and draw the result")
+    add("-o", "--output", type=Path, required=True, metavar="DIR")
+    add("--case", type=Path, metavar="DIR", help="a folder with cbct.* and ct.*, in place of the phantom")
+    add("--model", type=Path, action="append", metavar="DIR", help="in place of the shipped one")
+    add("--overwrite", action="store_true", help="replace an earlier demo's files")
+
+    add = command("predict", _predict, "make a synthetic CT")
+    add("modality", choices=MODALITIES)
+    add("input", type=Path, metavar="INPUT", help="a NIfTI, MetaImage or NRRD file")
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="ends in .nii.gz, .nii, .mha or .nrrd")
+    add(
+        "--model", type=Path, action="append", metavar="DIR", help="in place of the shipped one; repeat for an ensemble"
+    )
+    add(
+        "--ensemble", choices=["weighted", "mean", "weighted_per_model"], default="weighted", help="(default: weighted)"
+    )
+    add("--mask", type=Path, help="outside it the result is air (default: the body's outline)")
+    add_shared(add)
+    add("--overwrite", action="store_true", help="replace OUT if it exists")
+
+    add = command("train", _train, "train a model on your own cases")
+    add("modality", choices=MODALITIES)
+    add(
+        "--data",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="a case's folder, a folder of cases, or a SynthRAD download",
+    )
+    add("-o", "--output", type=Path, required=True, metavar="RUN", help="a new folder; afterwards it is a --model")
+    add("--preset", choices=["small", "paper"], help="(default: paper on a GPU, small on a CPU)")
+    add("--network", choices=NETWORKS, help="(default: the preset's)")
+    add("--minutes", type=float, metavar="N", help="fit the whole recipe into this time")
+    add("--max-steps", type=int, metavar="N", help="cap each stage")
+    add("--seed", type=int, metavar="N")
+    add("--resume", action="store_true", help="continue RUN with the settings that it began with")
+    add("--vgg-file", type=Path, metavar="FILE", help="VGG16 weights for the perceptual loss (default: download them)")
+    add("--config", type=Path, action="append", default=[], metavar="YAML", help="settings of train.yaml to replace")
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="one such setting")
+    add_shared(add)
+
+    add = command("evaluate", _evaluate, "score synthetic CTs against true ones")
+    add("sct", type=Path, metavar="SCT", help="a synthetic CT, or a folder of them")
+    add("--ct", type=Path, required=True, help="the true CT, or a folder of cases")
+    add("--mask", type=Path, help="where to score: a file, or a folder of cases (default: a case's own, or everywhere)")
+    add("--profile", choices=list(PROFILES), default=DEFAULT_PROFILE, help=f"(default: {DEFAULT_PROFILE})")
+    add("--json", action="store_true", help="print JSON")
+    add("-o", "--output", type=Path, metavar="DIR", help="also write scores.csv and summary.json here")
+    add("--overwrite", action="store_true", help="replace those two files")
+    return parser
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from synthct.demo import run_demo
+
+    run_demo(arguments.output, arguments.case, arguments.model or [], arguments.overwrite)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    for path in filter(None, (arguments.input, arguments.mask)):
+        input_suffix(path)
+    output_suffix(arguments.output)
+    check_output(arguments.output, arguments.overwrite, (arguments.input, arguments.mask))
+    from synthct.jobs import predict
+
+    settings = _given(arguments, "air_value", "device", "overwrite", mask_file="mask")
+    predict(arguments.modality, arguments.input, arguments.output, arguments.model or [], arguments.ensemble, settings)
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    settings = _given(arguments, "minutes", "max_steps", "seed", "vgg_file", "air_value", "device", "resume")
+    for assignment in arguments.set:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise Refusal(f"--set {assignment} gives no value. Write --set NAME=VALUE.")
+        settings[name.strip()] = value.strip()
+    from synthct.jobs import train
+
+    train(
+        arguments.modality,
+        arguments.data,
+        arguments.output,
+        arguments.preset,
+        arguments.network,
+        arguments.config,
+        settings,
+    )
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from synthct.evaluation import Evaluation
+
+    Evaluation(
+        arguments.sct,
+        arguments.ct,
+        arguments.mask,
+        arguments.output,
+        arguments.profile,
+        arguments.json,
+        arguments.overwrite,
+    )()
+
+
+def _given(arguments: argparse.Namespace, *names: str, **renamed: str) -> dict[str, Any]:
+    """The options that the user gave, under their names in the configs."""
+    values = {setting: getattr(arguments, option) for setting, option in ({n: n for n in names} | renamed).items()}
+    return {setting: value for setting, value in values.items() if value is not None}

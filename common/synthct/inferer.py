@@ -1,0 +1,53 @@
+"""Running a 2D network over a volume."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from monai.inferers import SliceInferer
+
+from synthct.errors import Refusal
+
+BATCH_PIXELS = {"cpu": 2**14, "cuda": 2**19}
+
+
+class NonFiniteOutput(Refusal):
+    """Clipping would turn such an output into a blank image."""
+
+
+class WholeSliceInferer(SliceInferer):
+    """Applies a network to each whole slice of a ``(B, 1, I, J, K)`` volume, so there are no tiles and no seams.
+
+    The volume stays where it is, and slices go to the network's device a few at a time.
+
+    Args:
+        mixed_precision: On a GPU, use float16 where it stays finite and float32 where it does not.
+        progress: Show a progress bar for volumes.
+    """
+
+    def __init__(self, mixed_precision: bool = True, progress: bool = False) -> None:
+        super().__init__(spatial_dim=2, roi_size=(-1, -1), overlap=0, progress=progress)
+        self.mixed_precision = mixed_precision
+
+    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
+        device = next(network.parameters(), inputs).device if isinstance(network, torch.nn.Module) else inputs.device
+        self.sw_device = device
+        self.sw_batch_size = max(1, BATCH_PIXELS[device.type] // (inputs.shape[2] * inputs.shape[3]))
+
+        def run(slices: torch.Tensor) -> torch.Tensor:
+            slices = slices.as_subclass(torch.Tensor)
+            half = self.mixed_precision and device.type == "cuda"
+            with torch.autocast("cuda", torch.float16, enabled=half):
+                output = network(slices)
+            if half and not output.isfinite().all():
+                output = network(slices)
+            if not output.isfinite().all():
+                raise NonFiniteOutput(
+                    "The model gives non-finite values for this scan. Use another model, or train it again."
+                )
+            return output.float()
+
+        with torch.no_grad():
+            result = super().__call__(inputs, run)
+        assert isinstance(result, torch.Tensor)
+        return result

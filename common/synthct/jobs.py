@@ -1,0 +1,54 @@
+"""Which of a bundle's configs a command runs, and with which settings."""
+
+import logging
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+from synthct.devices import choose_device
+from synthct.files import read_json
+from synthct.training.run_folder import RECORD
+from synthct.workflow import Config, read_config, run_config
+
+BUNDLES = {"cbct": "cbct2ct_mae_swinir"}
+
+logger = logging.getLogger(__name__)
+
+
+def configs_dir(modality: str) -> Path:
+    return Path(str(resources.files("synthct.bundles"))) / BUNDLES[modality] / "configs"
+
+
+def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], method: str, settings: Config) -> None:
+    """One scan's synthetic CT, from the shipped model, another, or an ensemble."""
+    configs = configs_dir(modality)
+    if len(models) > 1:
+        config = read_config(configs / "ensemble.yaml") | {"model_dirs": list(models), "method": method}
+    else:
+        config = read_config(configs / "inference.yaml") | ({"model_dir": models[0]} if models else {})
+    run_config(configs, config | {"dataset_dir": scan, "output_file": output} | settings)
+
+
+def train(
+    modality: str,
+    data: Path,
+    run: Path,
+    preset: str | None,
+    network: str | None,
+    overlays: Sequence[Path],
+    settings: Config,
+) -> None:
+    """The whole recipe. A resumed run keeps its recorded settings, except those that are given again."""
+    configs = configs_dir(modality)
+    config = read_config(configs / "train.yaml")
+    earlier = read_json(run / RECORD)["settings"] if settings.get("resume") and (run / RECORD).exists() else {}
+    if preset is None and not earlier:
+        preset = "paper" if choose_device(settings.get("device", "auto")).type == "cuda" else "small"
+        logger.info(f"Using the {preset} preset, which suits this machine.")
+    if earlier and preset is None and network is None and not overlays:
+        config |= earlier
+    own = [configs / f"{name}.yaml" for name in (preset, network) if name not in (None, "paper")]
+    for path in (*own, *overlays):
+        config |= read_config(path)
+    config |= {name: earlier[name] for name in ("minutes", "vgg_file") if name in earlier}
+    run_config(configs, config | {"dataset_dir": data, "output_dir": run} | settings)

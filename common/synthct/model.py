@@ -1,0 +1,154 @@
+"""A model on disk: ``model.pt`` holds the weights, and ``model.json`` all that is needed to use them."""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+import torch
+
+from synthct import __version__
+from synthct.checks import check_number
+from synthct.errors import Refusal
+from synthct.files import read_json, write_json, written_whole
+
+FORMAT_VERSION = 1
+WEIGHTS, DESCRIPTION = "model.pt", "model.json"
+SYNTHESIS, PRETRAINING = "synthesis", "pretraining"
+
+NetworkBuilder = Callable[[Mapping[str, Any]], torch.nn.Module]
+
+
+@dataclass(frozen=True)
+class Slicing:
+    """How scans are presented to a network.
+
+    Attributes:
+        spacing_mm: The pixel size in plane.
+        window_hu: The HU that map to 0 and 1.
+        crop_pixels: The side of a training crop. Smaller slices are padded to it with air.
+        plane: The slice plane.
+    """
+
+    spacing_mm: float
+    window_hu: tuple[float, float]
+    crop_pixels: int
+    plane: str = "axial"
+
+    def __post_init__(self) -> None:
+        check_number("spacing_mm", self.spacing_mm, 0.2, 20)
+        check_number("crop_pixels", self.crop_pixels, 16, 1024, whole=True)
+        if self.crop_pixels % 8:
+            raise Refusal(f"crop_pixels is {self.crop_pixels}. Give a multiple of 8.")
+        if len(self.window_hu) != 2 or self.window_hu[0] != -1024 or not self.window_hu[1] >= 1000:
+            raise Refusal(f"window_hu is {self.window_hu}. It runs from air, −1024, to at least 1000.")
+        object.__setattr__(self, "window_hu", tuple(self.window_hu))
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network with its weights loaded, in evaluation mode, and the contents of its ``model.json``."""
+
+    network: torch.nn.Module
+    description: dict[str, Any]
+
+    @property
+    def slicing(self) -> Slicing:
+        return Slicing(**self.description["slicing"])
+
+    @property
+    def label(self) -> str:
+        about = self.description
+        return f"{about['weights_sha256'][:12]} (anatomy: {about['anatomy']}; patients in training: {about['data']['patients']})"
+
+
+def save_model(folder: Path, weights: Mapping[str, torch.Tensor], slicing: Slicing, about: Mapping[str, Any]) -> str:
+    """Write a model, and return its weights' hash. ``about`` has the remaining fields of ``model.json``."""
+    buffer = io.BytesIO()
+    torch.save({name: tensor.cpu() for name, tensor in weights.items()}, buffer)
+    digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
+    with written_whole(folder / WEIGHTS) as staged:
+        staged.write_bytes(buffer.getbuffer())
+    header = {"format_version": FORMAT_VERSION, "synthct_version": __version__, "weights_sha256": digest}
+    write_json(folder / DESCRIPTION, {**about, **header, "slicing": asdict(slicing)})
+    return digest
+
+
+def load_model(
+    folder: Path | str,
+    build_network: NetworkBuilder,
+    modality: str,
+    purpose: str | None = SYNTHESIS,
+    device: torch.device | str = "cpu",
+) -> Model:
+    """Open a model, or refuse it. No network comes back unless every one of its weights was loaded.
+
+    Args:
+        folder: The model's folder, either of its two files, or a bundle that has it in ``models/``.
+        build_network: Makes the network from the ``network`` entry of ``model.json``.
+        modality: What the model must take as input.
+        purpose: What it must have been trained for; None for any.
+        device: Where the network goes.
+    """
+    folder = _model_folder(Path(folder))
+    description = _read_description(folder / DESCRIPTION)
+    if description["modality"] != modality:
+        raise Refusal(
+            f"The model in {folder} is for {description['modality'].upper()} scans, not {modality.upper()}. "
+            f"Give a {modality.upper()} model."
+        )
+    if purpose is not None and description["purpose"] != purpose:
+        raise Refusal(f"The model in {folder} is only pretrained, and makes no CT. Finetune it first.")
+
+    stored = (folder / WEIGHTS).read_bytes()
+    if hashlib.sha256(stored).hexdigest() != description["weights_sha256"]:
+        raise Refusal(
+            f"{folder / WEIGHTS} is not the weights file that {DESCRIPTION} describes: its hash differs. "
+            "Copy both files again from the same model."
+        )
+    try:
+        network = build_network(description["network"])
+        weights = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
+        network.load_state_dict(weights, strict=True)
+    except (Refusal, RuntimeError, TypeError, EOFError, pickle.UnpicklingError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise Refusal(
+            f"The weights in {folder} do not fit the network in its {DESCRIPTION} ({reason}). Use another model."
+        ) from None
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise Refusal(f"The model in {folder} has non-finite weights. Use another model.")
+    return Model(network.to(device).eval(), description)
+
+
+def _model_folder(path: Path) -> Path:
+    folder = path.parent if path.name in (WEIGHTS, DESCRIPTION) else path
+    if (folder / "models" / DESCRIPTION).is_file():
+        folder = folder / "models"
+    if not folder.is_dir():
+        raise Refusal(f"{path} is not a model's folder. Name a folder that holds {WEIGHTS} and {DESCRIPTION}.")
+    for name in (DESCRIPTION, WEIGHTS):
+        if not (folder / name).is_file():
+            stages = ", ".join(sorted(str(found.parent) for found in folder.glob(f"*/{DESCRIPTION}")))
+            remedy = (
+                f"Finish its training with --resume, or name one of {stages}." if stages else "Name a model's folder."
+            )
+            raise Refusal(f"{folder} holds no model: it has no {name}. {remedy}")
+    return folder
+
+
+def _read_description(path: Path) -> dict[str, Any]:
+    description = read_json(path)
+    version = description.get("format_version") if isinstance(description, dict) else None
+    if version is not None and version != FORMAT_VERSION:
+        raise Refusal(f"{path} has format version {version}, and this synthct reads {FORMAT_VERSION}. Upgrade synthct.")
+    try:
+        jsonschema.validate(description, read_json(Path(__file__).with_name("model.schema.json")))
+    except jsonschema.ValidationError as error:
+        raise Refusal(
+            f"{path} does not describe a model: at {error.json_path}, {error.message[:150]}. Restore it from a copy."
+        ) from None
+    return description

@@ -1,0 +1,48 @@
+"""Fitting a recipe into a given time."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+import torch
+
+SLACK = 0.05  # the clock may lead the steps by this share of a stage before it sets the pace
+STEP_PER_FORWARD = 4.0  # a training step's cost in forward passes, with checkpointing
+OVERHEAD_SECONDS = 12.0  # starting Python, and writing the model
+
+
+@dataclass
+class Budget:
+    """The time that a whole recipe has left. With no ``minutes`` it is endless."""
+
+    minutes: float | None
+    spent_before: float = 0.0
+    started: float = field(default_factory=time.monotonic)
+
+    def seconds_left(self) -> float:
+        if self.minutes is None:
+            return math.inf
+        total = 60 * self.minutes
+        return total - min(OVERHEAD_SECONDS, 0.2 * total) - self.spent_before - (time.monotonic() - self.started)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A stage ends after its steps or its seconds, whichever come first."""
+
+    steps: int
+    seconds: float
+
+    def progress(self, step: int, seconds: float) -> float:
+        """From 0 to 1. On a machine that is quick enough it depends on the step alone, so runs repeat exactly."""
+        by_clock = (seconds / max(self.seconds, 1e-3) - SLACK) / (1 - SLACK) if step else 0.0
+        return min(1.0, max(step / self.steps, by_clock))
+
+
+def seconds_per_pixel(network: torch.nn.Module, side: int, device: torch.device) -> float:
+    """The measured cost of a forward pass."""
+    with torch.no_grad():
+        network(torch.zeros(1, 1, 16, 16, device=device)).sum().item()  # the first call sets libraries up
+        started = time.monotonic()
+        network(torch.zeros(1, 1, side, side, device=device)).sum().item()
+    return (time.monotonic() - started) / side**2

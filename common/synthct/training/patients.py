@@ -1,0 +1,91 @@
+"""The scans that a run trains on, and which of them show the same patient."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from synthct.cohort import find_cases, scans_below
+from synthct.errors import Refusal
+from synthct.io.formats import scan_stem
+
+VISIT = re.compile(
+    r"(?:^|(?<=[\d_. /-]))[_. -]?(?:fraction|frac|fx|day|week|visit|session|ses|cbct)[_. -]?\d+$", re.IGNORECASE
+)
+REGIONS = {"brain": "brain", "pelvis": "pelvis", "AB": "abdomen", "HN": "head and neck", "TH": "thorax"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A case's files under the keys ``image``, ``label`` and ``mask``, and the SHA-256 of each."""
+
+    name: str
+    patient: str
+    files: dict[str, Path]
+    hashes: dict[str, str]
+
+    @property
+    def is_paired(self) -> bool:
+        return "label" in self.files
+
+    @property
+    def region(self) -> str | None:
+        """The anatomy, where SynthRAD's folder names tell it."""
+        return REGIONS.get(self.files["image"].absolute().parent.parent.name)
+
+
+def find_sources(dataset_dir: Path, modality: str, unlabelled_dir: Path | None = None) -> list[Source]:
+    """Every case of ``modality``, paired or not, every CT alone, and every scan under ``unlabelled_dir``.
+
+    Cases are one patient's if their folders differ only in a visit, as in ``P7/fraction02`` and
+    ``P7/fraction07`` or ``P7_fx2`` and ``P7_fx7``, or if they have the same file of a scan.
+    """
+    sources = []
+    for case in find_cases(dataset_dir, modality, "ct"):
+        if modality in case.files:
+            files = case.inputs(image=modality, label="ct", mask="mask")
+        elif case.files.keys() <= {"ct", "mask"}:
+            files = case.inputs(image="ct", mask="mask")
+        else:
+            continue  # the other task of a SynthRAD download
+        sources.append(_source(case.name, case.folder.relative_to(dataset_dir), files))
+    if not sources:
+        raise Refusal(f"{dataset_dir} holds cases, but none with a {modality.upper()}. Check the folder.")
+
+    if unlabelled_dir is not None:
+        scans = [
+            path
+            for _, paths in scans_below(unlabelled_dir)
+            for path in paths
+            if not re.search("mask|stable|^mr$|^sct$", scan_stem(path).lower())
+        ]
+        if not scans:
+            raise Refusal(f"{unlabelled_dir} holds no scans. Check unlabelled_dir.")
+        for path in scans:
+            place = path.relative_to(unlabelled_dir)
+            owner = place.parent if scan_stem(path).lower() in (modality, "ct") else place.with_name(scan_stem(path))
+            sources.append(_source(f"unlabelled/{place.as_posix()}", owner, {"image": path}))
+    return _joined_by_content(sources)
+
+
+def _source(name: str, place: Path, files: dict[str, Path]) -> Source:
+    hashes = {}
+    for key, path in files.items():
+        with path.open("rb") as file:
+            hashes[key] = hashlib.file_digest(file, "sha256").hexdigest()
+    patient = place.as_posix()
+    # Folders named cbct1, cbct2 and so on with nothing in front are as likely to be a numbered cohort.
+    if not re.fullmatch(r"cbct[_. -]?\d+", patient, re.IGNORECASE):
+        patient = VISIT.sub("", patient).rstrip("/_ -") or "."
+    return Source(name, patient, files, hashes)
+
+
+def _joined_by_content(sources: list[Source]) -> list[Source]:
+    patients = {source.name: source.patient for source in sources}
+    first_with: dict[str, str] = {}
+    for source in sources:
+        for key in source.hashes.keys() - {"mask"}:
+            kept, dropped = patients[first_with.setdefault(source.hashes[key], source.name)], patients[source.name]
+            if kept != dropped:
+                patients = {name: kept if patient == dropped else patient for name, patient in patients.items()}
+    return [replace(source, patient=patients[source.name]) for source in sources]

@@ -1,0 +1,227 @@
+"""Stages in a row, each from the best weights of the one before."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.inferers import Inferer
+
+from synthct.checks import check_choice, check_given, check_number
+from synthct.errors import Refusal
+from synthct.files import write_json
+from synthct.model import PRETRAINING, SYNTHESIS, Model, NetworkBuilder, Slicing, load_model, save_model
+from synthct.profiles import get_profile
+from synthct.training.budget import STEP_PER_FORWARD, Budget, Pace, seconds_per_pixel
+from synthct.training.cache import Stack
+from synthct.training.checkpoint import Checkpoint
+from synthct.training.crops import Crops
+from synthct.training.data import TrainingData
+from synthct.training.report import Report
+from synthct.training.run_folder import RESULT, RunFolder
+from synthct.training.split import Split
+from synthct.training.stage import Stage
+from synthct.training.trainer import EngineOptions, StageTrainer
+from synthct.training.validation import Validator, crop_validator, pair_validator, thinned
+
+VALIDATION_SHARE_OF_TIME = 0.02  # for one validation, under a time limit
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Recipe:
+    """The training job.
+
+    Attributes:
+        network: With its initial weights.
+        network_description: What ``build_network`` makes that network from. It goes into ``model.json``.
+        stages: The names of the ``known_stages`` to run, in order.
+        settings: The config, which the run records and a resumed run must repeat.
+        init_dir: A model for the first stage to start from.
+        minutes: A limit on the whole recipe's time, over all of its resumptions.
+        max_steps: A limit on each stage's steps.
+    """
+
+    data: TrainingData
+    output_dir: Path
+    network: torch.nn.Module
+    network_description: dict[str, Any]
+    build_network: NetworkBuilder
+    slicing: Slicing
+    inferer: Inferer
+    known_stages: Sequence[Stage]
+    stages: Sequence[str]
+    options: EngineOptions
+    settings: dict[str, Any]
+    seed: int
+    validation_slices: int
+    profile: str
+    init_dir: Path | None = None
+    minutes: float | None = None
+    max_steps: int | None = None
+    resume: bool = False
+
+    def __post_init__(self) -> None:
+        check_given("output_dir", self.output_dir)
+        check_number("seed", self.seed, 0, 2**32 - 1, whole=True)
+        check_number("validation_slices", self.validation_slices, 1, whole=True)
+        get_profile(self.profile)
+        if self.minutes is not None:
+            check_number("minutes", self.minutes, 0.01)
+        if self.max_steps is not None:
+            check_number("max_steps", self.max_steps, 1, whole=True)
+        self.by_name: Mapping[str, Stage] = {stage.name: stage for stage in self.known_stages}
+        for name in self.stages or [None]:
+            check_choice("A stage", name, self.by_name)
+        if list(self.stages) != [name for name in self.by_name if name in self.stages]:
+            raise Refusal(f"stages is {self.stages}. Name each at most once, in the order {', '.join(self.by_name)}.")
+        self.run = RunFolder(self.output_dir)
+
+    def __call__(self) -> None:
+        budget, device = Budget(self.minutes), self.options.device
+        split = self.data.split(self.seed, needs_pairs=any(self.by_name[name].paired for name in self.stages))
+        with self.run.claimed(self.stages, self.settings, self.resume):
+            pending = [self.by_name[name] for name in self.stages if self.run.result(name) is None]
+            if pending:
+                self._predecessor(pending[0])  # refused now, if at all
+                fetching = time.monotonic()
+                for stage in pending:
+                    stage.prepare(self.network.to(device).eval())
+                budget.spent_before += fetching - time.monotonic()  # a download is not training time
+                budget.spent_before += sum(
+                    result["seconds"] for name in self.stages if (result := self.run.result(name))
+                )
+
+                train, validation = self.data.load(split, self.slicing, self.run)
+                validation, reserve = self._fit_validation(validation, pending, budget)
+                for index, stage in enumerate(pending):
+                    checkpoint = Checkpoint.load(self.output_dir / stage.name)
+                    share = stage.time_share / sum(later.time_share for later in pending[index:])
+                    seconds = (budget.seconds_left() - reserve * len(pending[index:])) * share
+                    budget.spent_before += checkpoint.seconds
+                    self._train(stage, split, train, validation, checkpoint, seconds)
+
+            final = self._load(self.output_dir / self.stages[-1])
+            save_model(self.output_dir, final.network.state_dict(), final.slicing, final.description)
+            self.run.drop_cache()
+        print(self.output_dir)
+
+    def _load(self, folder: Path) -> Model:
+        return load_model(folder, self.build_network, self.data.modality, purpose=None)
+
+    def _predecessor(self, stage: Stage) -> Model | None:
+        """The model that a stage starts from, which must have the network and slicing that are configured."""
+        position = list(self.stages).index(stage.name)
+        before = self.stages[position - 1] if position else self.run.record["follows"]
+        if before and not position and list(self.by_name).index(before) > list(self.by_name).index(stage.name):
+            raise Refusal(f"{self.output_dir} holds a run that is past {stage.name}. Choose a new folder.")
+        folder = self.output_dir / before if before else self.init_dir
+        if folder is None:
+            return None
+        model = self._load(folder)
+        theirs = model.description["network"] | {
+            "spacing_mm": model.slicing.spacing_mm,
+            "window_hu": model.slicing.window_hu,
+        }
+        ours = self.network_description | {"spacing_mm": self.slicing.spacing_mm, "window_hu": self.slicing.window_hu}
+        for key in ours:
+            if key != "drop_path" and theirs.get(key) != ours[key]:
+                raise Refusal(
+                    f"The model in {folder} has {key} = {theirs.get(key)}, but this config has {ours[key]}. "
+                    "Use the preset and overlays that it was trained with."
+                )
+        return model
+
+    def _fit_validation(self, stacks: list[Stack], pending: list[Stage], budget: Budget) -> tuple[list[Stack], float]:
+        """The slices to validate on, fewer under a time limit, and the seconds that one validation takes."""
+        count, per_slice = self.validation_slices, 0.0
+        if self.minutes is not None:
+            side = self.slicing.crop_pixels
+            per_pixel = seconds_per_pixel(self.network, side, self.options.device)
+            per_slice = per_pixel * max(stack.planes()[0, 0].size for stack in stacks)
+            least = sum(per_pixel * STEP_PER_FORWARD * stage.batch_size * side**2 + per_slice for stage in pending)
+            if least > max(60 * self.minutes, 30):
+                raise Refusal(
+                    f"One step of each stage takes about {least / 60:.1f} minutes on {self.options.device}, and minutes "
+                    f"is {self.minutes:g}. Allow more, or use the small preset."
+                )
+            count = min(count, max(1, int(VALIDATION_SHARE_OF_TIME * 60 * self.minutes / per_slice)))
+        stacks = thinned(stacks, self.run.record.setdefault("validation_slices", count))
+        self.run.save_record()
+        return stacks, per_slice * sum(len(stack.slices) for stack in stacks)
+
+    def _train(
+        self,
+        stage: Stage,
+        split: Split,
+        train: list[Stack],
+        validation: list[Stack],
+        checkpoint: Checkpoint,
+        seconds: float,
+    ) -> None:
+        folder, earlier = self.output_dir / stage.name, self._predecessor(stage)
+        if earlier is not None:
+            self.network.load_state_dict(earlier.network.state_dict())
+        origin = f"weights {earlier.description['weights_sha256'][:12]}" if earlier else "random weights"
+        logger.info(
+            f"{stage.name} resumes at step {checkpoint.step}."
+            if checkpoint.step
+            else f"{stage.name} starts from {origin}, on {self.options.device}."
+        )
+        torch.manual_seed(self.seed)
+        makes_ct = earlier is not None and earlier.description["purpose"] == SYNTHESIS
+        module = stage.begin(self.network, makes_ct).to(self.options.device)
+
+        train = [stack for stack in train if stack.is_paired or not stage.paired]
+        volumes = len(train) if stage.paired else sum(1 + stack.is_paired for stack in train)
+        steps = min(stage.length(volumes), self.max_steps or 2**62)
+        pace = Pace(steps, seconds)
+        seed = (self.seed, list(self.by_name).index(stage.name))
+        crops = Crops(train, stage.paired, self.slicing.crop_pixels, stage.augmentation, seed, steps * stage.batch_size)
+        about = self.data.about(split, earlier and earlier.description) | {
+            "purpose": SYNTHESIS if stage.paired else PRETRAINING,
+            "network": self.network_description,
+        }
+
+        def summary() -> dict[str, Any]:
+            return {
+                "stage": stage.name,
+                "started_from": earlier and earlier.description["weights_sha256"],
+                "steps": checkpoint.step,
+                "seconds": round(checkpoint.seconds, 1),
+                "seed": self.seed,
+                "best": checkpoint.best,
+            }
+
+        def save_best() -> None:
+            history = [*(earlier.description["training"] if earlier else []), summary()]
+            save_model(folder, checkpoint.best_weights, self.slicing, about | {"training": history})
+
+        folder.mkdir(exist_ok=True)
+        title = f"{stage.name} ({list(self.stages).index(stage.name) + 1}/{len(self.stages)})"
+        progress = pace.progress(checkpoint.step, checkpoint.seconds)
+        with closing(Report(self.output_dir / "tensorboard" / stage.name, title, checkpoint.step, progress)) as report:
+            validator = self._validator(stage, module, validation, crops)
+            StageTrainer(
+                stage, module, self.network, crops, validator, pace, self.options, folder, checkpoint, report, save_best
+            ).run()
+        save_best()
+        write_json(folder / RESULT, summary() | {"history": checkpoint.history, "settings": self.settings})
+        best = checkpoint.best
+        logger.info(
+            f"{stage.name}: best validation MAE {best['mae']:.1f} HU at step {best['step']}; its input has {best['input_mae']:.1f}."
+        )
+
+    def _validator(self, stage: Stage, module: torch.nn.Module, stacks: list[Stack], crops: Crops) -> Validator:
+        if stage.paired:
+            return pair_validator(
+                self.network, [s for s in stacks if s.is_paired], self.slicing, self.inferer, self.profile
+            )
+        count = sum(len(stack.slices) for stack in stacks)
+        fixed = Crops(stacks, False, crops.size, crops.transform, crops.seed, count)
+        return crop_validator(module, fixed, self.slicing, self.options.device, self.profile)

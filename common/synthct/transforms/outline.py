@@ -1,0 +1,92 @@
+"""Finding the body, and keeping only it."""
+
+import logging
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
+
+from synthct.body import check_mask_fits, count_gaps_in_body, moved_gas, outline_body
+from synthct.calibration import require_hu
+from synthct.errors import Refusal
+from synthct.geometry import Scan
+from synthct.transforms.tensors import Data, as_scan, in_order_of, with_values
+
+OUTSIDE_HU = -1024.0
+
+logger = logging.getLogger(__name__)
+
+
+class OutlineBodyd(MapTransform):
+    """Outline the body in an image in HU, and refuse non-finite values within it.
+
+    Two boolean masks result. ``mask`` is where the synthetic CT may differ from air: the one already in
+    the data, or else the outline. ``body`` is both together, and is what a network is shown, so that a
+    tight mask takes no context away.
+    """
+
+    def __init__(self, key: str = "image", mask_key: str = "mask", body_key: str = "body") -> None:
+        super().__init__(key)
+        self.mask_key, self.body_key = mask_key, body_key
+
+    def __call__(self, data: Data) -> Data:
+        data, image = dict(data), data[self.keys[0]]
+        scan = as_scan(image).oriented()
+        body = mask = outline_body(scan)
+        unknown = ~np.isfinite(scan.values)
+        if unknown.any() and (count := count_gaps_in_body(unknown, body, scan.spacing_mm)):
+            raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export the scan again.")
+        if self.mask_key in data:
+            mask = as_scan(data[self.mask_key]).oriented().values > 0
+            if (left_out := check_mask_fits(mask, body)) > 0.25:
+                logger.warning(f"The mask leaves out {left_out:.0%} of the body, which counts as air.")
+        data[self.mask_key] = in_order_of(image, Scan(mask, scan.affine))
+        data[self.body_key] = in_order_of(image, Scan(mask | body, scan.affine))
+        return data
+
+
+class FillOutsided(MapTransform):
+    """Set to air, −1024 HU, whatever lies outside the mask at ``mask_key`` or below air."""
+
+    def __init__(self, keys: KeysCollection, mask_key: str, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.mask_key = mask_key
+
+    def __call__(self, data: Data) -> Data:
+        data = dict(data)
+        for key in self.key_iterator(data):
+            values = data[key].as_tensor()
+            kept = data[self.mask_key].as_tensor().to(values.device) & values.isfinite() & (values > OUTSIDE_HU)
+            data[key] = with_values(data[key], torch.where(kept, values, OUTSIDE_HU))
+        return data
+
+
+class MarkComparabled(MapTransform):
+    """Check the CT of a case that has one, and mark at ``comparable`` the voxels in which it is a fair target for the CBCT.
+
+    Args:
+        exclude_moved_gas: Leave out voxels where one scan shows gas and the other tissue. A loss over
+            them teaches a network to erase the day's gas.
+    """
+
+    def __init__(self, exclude_moved_gas: bool = True) -> None:
+        super().__init__(("image", "label", "mask"))
+        self.exclude_moved_gas = exclude_moved_gas
+
+    def __call__(self, data: Data) -> Data:
+        if "label" not in data:
+            return data
+        cbct, ct, mask = (as_scan(data[key]).oriented() for key in self.keys)
+        require_hu(ct)
+        if count := int((mask.values & ~np.isfinite(ct.values)).sum()):
+            raise Refusal(
+                f"{count} voxels of the CT inside the mask are non-finite (NaN or infinite). Export it again."
+            )
+        disagree = mask.values & moved_gas(cbct, ct.values)
+        if (share := disagree.sum() / mask.values.sum()) > 0.6:
+            raise Refusal(
+                f"The CBCT and the CT disagree on what is air in {share:.0%} of the mask. Register them first."
+            )
+        comparable = mask.values & ~disagree if self.exclude_moved_gas else mask.values
+        return {**data, "comparable": in_order_of(data["image"], Scan(comparable, mask.affine))}
