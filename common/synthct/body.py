@@ -14,11 +14,14 @@ LEVEL_GRID_MM = 3.0
 LEVEL_SIGMA_MM = 7.0
 LEVEL_ROUNDS = 8
 DARKEST_LEVEL = 120.0  # above air, so that noise in air is never followed as tissue
-SKIN_SHARE = 0.28  # of the local tissue level
+FIRM_SHARE = 0.5  # of the local tissue level
+SKIN_SHARE = 0.28  # the skin may fade to this
+FADE_MM = 8.0  # over this distance
 THINNEST_PART_MM = 5.0  # couch shells, head masks and wires are thinner
-THINNEST_CORE_MM = 12.0  # and couch boards are thinner than this
+THINNEST_CORE_MM = 18.0  # and couch boards are thinner than this
 SMALLEST_PART_SHARE = 0.02  # of the largest part's volume; an arm is more
 RIM_MM = 4.0
+DARK_RIM_MM = 12.0
 IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None] & np.array([False, True, False])
 
 
@@ -56,7 +59,8 @@ def relative_density(scan: Scan) -> np.ndarray:
 def outline_body(scan: Scan) -> np.ndarray:
     """The body with the gas and lung inside it, without couch or immobilisation, as a boolean array."""
     spacing = scan.spacing_mm[:2]
-    tissue = ndimage.gaussian_filter(relative_density(scan), (*(0.6 / spacing), 0)) > SKIN_SHARE
+    density = ndimage.gaussian_filter(relative_density(scan), (*(0.6 / spacing), 0))
+    tissue = density > FIRM_SHARE
 
     # Thin shells go first, so that their hollows are not filled; then boards and rails, which are not bulky.
     solid = _fill_holes(_opened(tissue, THINNEST_PART_MM, spacing))
@@ -66,8 +70,11 @@ def outline_body(scan: Scan) -> np.ndarray:
             f"The scan shows no body: nothing in it is {THINNEST_CORE_MM:g} mm thick. Check that it is the right file."
         )
     # That also shaved the nose, the ears and the skin's corners.
-    body = _large_parts(solid & widened(core, THINNEST_CORE_MM, spacing))
-    body = _fill_holes(body | (tissue & widened(body, THINNEST_PART_MM / 2, spacing)))
+    body = _large_parts(solid & widened(core, 12.0, spacing))
+    body |= tissue & widened(body, THINNEST_PART_MM / 2, spacing)
+    # Shading fades the skin. A couch is told from that by being thin, or by getting denser again.
+    fading = ~tissue & _opened(density > SKIN_SHARE, THINNEST_PART_MM, spacing)
+    body = _fill_holes(ndimage.binary_dilation(body, IN_PLANE, max(1, round(FADE_MM / spacing.min())), fading))
     return body | _cavities_cut_open(body, spacing)
 
 
@@ -130,11 +137,13 @@ def _enclosing_disc(marked: np.ndarray, spacing_mm: np.ndarray, less_mm: float =
     return np.linalg.norm(pixels - fit.x, axis=-1) <= fit.fun - less_mm
 
 
-def moved_gas(cbct: Scan, ct_hu: np.ndarray, margin_mm: float = 2.0) -> np.ndarray:
+def moved_gas(cbct: Scan, ct_hu: np.ndarray, body: np.ndarray, margin_mm: float = 2.0) -> np.ndarray:
     """Voxels where one scan of a pair shows gas or lung and the other shows tissue, widened by a margin."""
     density = relative_density(cbct)
+    # Shading can darken the tissue under the skin faster than the level follows. That is to be learned, and is no gas.
+    gas = density < np.where(widened(~body, DARK_RIM_MM, cbct.spacing_mm), SKIN_SHARE, 0.65)
     # Between the two thresholds of each scan lie partial volumes, on which the pair does not clearly disagree.
-    differs = ((density < 0.65) & (ct_hu > -200)) | ((density > 0.75) & (ct_hu < -300))
+    differs = (gas & (ct_hu > -200)) | ((density > 0.75) & (ct_hu < -300))
     return widened(differs, margin_mm, cbct.spacing_mm)
 
 

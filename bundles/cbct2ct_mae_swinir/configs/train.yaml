@@ -20,6 +20,7 @@ spacing_mm: 1.0
 window_hu: [-1024, 3071]
 crop_pixels: 160
 exclude_moved_gas: true
+mask_margin_mm: 0.0
 validation_share: 0.2
 validation_slices: 512
 validate_every: 1000
@@ -29,7 +30,7 @@ profile: synthrad2023
 flips: true
 warp: 0.0
 shading: 0.0
-gas_pockets: 0.0
+inserts: 0.0
 
 # Network
 network: "@swin"
@@ -47,6 +48,7 @@ gain: 1.0
 stages: [pretrain, finetune_l1, finetune_mse, finetune_perceptual]
 epochs: 100
 batch_size: 16
+optimizer: adam
 schedule: constant
 warmup_share: 0.0
 pretrain_batch_size: 24
@@ -108,7 +110,7 @@ augmentation:
   flips: "@flips"
   warp: "@warp"
   shading: "@shading"
-  gas_pockets: "@gas_pockets"
+  inserts: "@inserts"
 l1_loss: {_target_: scripts.cbct2ct.losses.masked_l1, _mode_: callable}
 known_stages:
   - _target_: scripts.cbct2ct.stages.Pretraining
@@ -164,6 +166,7 @@ job:
       _target_: scripts.cbct2ct.pipeline.training_reading
       air_value: "@air_value"
       exclude_moved_gas: "@exclude_moved_gas"
+      mask_margin_mm: "@mask_margin_mm"
     validation_share: "@validation_share"
     unlabelled_dir: "@unlabelled_dir"
     split_file: "@split_file"
@@ -172,7 +175,11 @@ job:
   options:
     _target_: synthct.training.trainer.EngineOptions
     device: {_target_: synthct.devices.choose_device, name: "@device"}
-    schedule: {_target_: synthct.training.stage.Schedule, shape: "@schedule", warmup_share: "@warmup_share"}
+    optimization:
+      _target_: synthct.training.optimization.Optimization
+      optimizer: "@optimizer"
+      schedule: "@schedule"
+      warmup_share: "@warmup_share"
     micro_batch_size: "@micro_batch_size"
     mixed_precision: "@mixed_precision"
     validate_every: "@validate_every"

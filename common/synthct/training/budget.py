@@ -17,7 +17,7 @@ class Budget:
 
     minutes: float | None
     spent_before: float = 0.0
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=lambda: time.monotonic())
 
     def seconds_left(self) -> float:
         if self.minutes is None:

@@ -27,7 +27,7 @@ from synthct.transforms.tensors import Data, as_scan, as_tensor
 FULL_SCALE = np.iinfo(np.uint16).max  # 0..1 is stored in steps of 1/16 HU
 MAX_DOUBT = 0.35  # the share of a resampled pixel that may come from voxels that are no fair target
 FEWEST_PIXELS_MM2 = 400.0  # a slice with less to learn from is not used
-NATIVE = ("image", "label", "mask", "comparable")
+NATIVE = ("image", "label", "mask", "body", "comparable")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _prepare(entry: Path, data: Data, slicing: Slicing, keep_native: bool) -> No
     shown = np.flatnonzero((image.values > OUTSIDE_HU).any(axis=(0, 1)))
     affine = image.affine.copy()
     affine[:, 3] += affine[:, 2] * shown[0]
-    keys = [key for key in (*NATIVE, "body") if key in data]
+    keys = [key for key in NATIVE if key in data]
     volumes = {key: as_scan(data[key]).oriented().values[..., shown[0] : shown[-1] + 1] for key in keys}
 
     scans = [key for key in ("image", "label") if key in volumes]
@@ -92,7 +92,9 @@ def _prepare(entry: Path, data: Data, slicing: Slicing, keep_native: bool) -> No
     if "label" in volumes:
         channels.append(volumes["body"] & ~volumes["comparable"])
     together = MetaTensor(np.stack(channels, dtype=np.float32), affine=torch.tensor(affine))
-    planes = np.asarray(Compose(regridding(slicing))({"image": together})["image"]).transpose(3, 0, 1, 2).copy()
+    planes = (
+        np.asarray(Compose(regridding(("image",), slicing))({"image": together})["image"]).transpose(3, 0, 1, 2).copy()
+    )
 
     useful = planes[:, 0] > 0
     if "label" in volumes:

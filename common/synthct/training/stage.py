@@ -8,26 +8,9 @@ from typing import ClassVar
 import torch
 from monai.transforms import Compose
 
-from synthct.checks import check_choice, check_number
+from synthct.checks import check_number
 
 CROPS_PER_VOLUME = 16  # in an epoch
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How the learning rate moves within each stage."""
-
-    shape: str = "constant"
-    warmup_share: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_choice("schedule", self.shape, ("constant", "cosine"))
-        check_number("warmup_share", self.warmup_share, 0, 0.5)
-
-    def factor(self, progress: float) -> float:
-        """The share of the full rate, at a ``progress`` from 0 to 1."""
-        warm = min(1.0, 0.05 + progress / self.warmup_share) if self.warmup_share else 1.0
-        return warm * (0.5 + 0.5 * math.cos(math.pi * progress) if self.shape == "cosine" else 1.0)
 
 
 @dataclass

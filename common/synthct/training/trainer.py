@@ -20,8 +20,9 @@ from synthct.inferer import NonFiniteOutput
 from synthct.training.budget import Pace
 from synthct.training.checkpoint import CHECKPOINT, Checkpoint
 from synthct.training.crops import Crop, Crops
+from synthct.training.optimization import Optimization
 from synthct.training.report import Report
-from synthct.training.stage import Schedule, Stage
+from synthct.training.stage import Stage
 from synthct.training.validation import Validator
 
 
@@ -37,7 +38,7 @@ class EngineOptions:
     """
 
     device: torch.device
-    schedule: Schedule
+    optimization: Optimization
     micro_batch_size: int
     mixed_precision: bool
     validate_every: int
@@ -81,7 +82,7 @@ class StageTrainer(SupervisedTrainer):
             max_epochs=1,
             train_data_loader=DataLoader(crops, micro, sampler=remaining, num_workers=workers),
             network=module,
-            optimizer=torch.optim.Adam(module.parameters(), stage.learning_rate),
+            optimizer=options.optimization.new_optimizer(module, stage.learning_rate),
             loss_function=stage.loss,
             prepare_batch=_prepare_batch,
             amp=half is not None,
@@ -121,7 +122,7 @@ class StageTrainer(SupervisedTrainer):
     def _begin_step(self) -> None:
         if not self.losses:
             torch.manual_seed(int(np.random.default_rng([*self.seed, self.checkpoint.step, 1]).integers(2**62)))
-            self.optimizer.param_groups[0]["lr"] = self.stage.learning_rate * self.options.schedule.factor(
+            self.optimizer.param_groups[0]["lr"] = self.stage.learning_rate * self.options.optimization.rate_factor(
                 self._progress()
             )
 

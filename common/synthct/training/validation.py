@@ -67,8 +67,8 @@ def pair_validator(
 
     def process(stack: Stack) -> Output:
         data = stack.native()
-        pred = predictor({"image": data["image"], "mask": data["mask"]})["pred"]
-        return {"image": data["image"], "pred": pred, "label": data["label"], "mask": data["comparable"]}
+        pred = predictor({key: data[key] for key in ("image", "mask", "body")})["pred"]
+        return {"image": data["image"], "pred": pred, "label": data["label"], "mask": data["comparable"] & data["mask"]}
 
     adjacent = all(np.ptp(stack.slices) + 1 == len(stack.slices) for stack in stacks)  # SSIM's window spans slices
     return Validator(process, stacks, ("mae", "psnr", "ssim") if adjacent else ("mae", "psnr"), profile)

@@ -34,15 +34,14 @@ class RandShaded(RandomizableTransform, MapTransform):
         return data
 
 
-class RandGasPocketd(RandomizableTransform, MapTransform):
-    """Put the same pocket of gas into the soft tissue of both ``image`` and ``label``.
+class RandInsertd(RandomizableTransform, MapTransform):
+    """Draw the same ellipse into the soft tissue of both ``image`` and ``label``.
 
-    Real gas has mostly moved between a pair's scans and is left out of the loss, so without this a
-    network hardly sees what gas should become. In the CBCT, scatter leaves it part of the tissue's level.
+    What is small and stark seldom lies in the same place in a real pair, so a network that sees only
+    real pairs learns to erase it.
     """
 
-    RADIUS_MM = (4.0, 40.0)
-    SCATTER_SHARE = (0.0, 0.5)
+    radius_mm: tuple[float, float]
 
     def __init__(self, slicing: Slicing, prob: float) -> None:
         RandomizableTransform.__init__(self, prob)
@@ -50,23 +49,45 @@ class RandGasPocketd(RandomizableTransform, MapTransform):
         self.spacing_mm = slicing.spacing_mm
         self.per_hu = 1 / (slicing.window_hu[1] - slicing.window_hu[0])
 
+    def fill(self, image: torch.Tensor, label: torch.Tensor, share: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Both crops with the insert, given each pixel's share of it."""
+        raise NotImplementedError
+
     def __call__(self, data: Data) -> Data:
         self.randomize(None)
-        image, label = data["image"], data["label"]
-        soft = np.argwhere(
-            (np.abs(np.asarray(label[0]) / self.per_hu - 1024) < 150) & (np.asarray(data["counted"][0]) > 0)
-        )
-        if not self._do_transform or len(soft) == 0:
+        if not self._do_transform:
             return data
-        offsets = (np.moveaxis(np.indices(image.shape[1:]), 0, -1) - soft[self.R.randint(len(soft))]) * self.spacing_mm
-        radii = np.exp(self.R.uniform(*np.log(self.RADIUS_MM))) * np.array([1, self.R.uniform(0.5, 1)])
+        image, label, counted = (data[key].as_subclass(torch.Tensor) for key in ("image", "label", "counted"))
+        soft = ((label[0] / self.per_hu - 1024).abs() < 150) & (counted[0] > 0)
+        if not soft.any():
+            return data
+        centre = soft.nonzero()[self.R.randint(int(soft.sum()))].numpy() + self.R.uniform(-0.5, 0.5, 2)
+        offsets = (np.moveaxis(np.indices(soft.shape), 0, -1) - centre) * self.spacing_mm
+        radii = np.exp(self.R.uniform(*np.log(self.radius_mm))) * np.array([1, self.R.uniform(0.5, 1)])
         angle = self.R.uniform(0, np.pi)
         turned = offsets @ np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         depth_mm = (1 - np.linalg.norm(turned / radii, axis=-1)) * radii[1]
-        gas = torch.from_numpy(np.clip(0.5 + depth_mm / (1.5 * self.spacing_mm), 0, 1).astype(np.float32))
-        air = 24 * self.per_hu
-        return {
-            **data,
-            "image": image - gas * (1 - self.R.uniform(*self.SCATTER_SHARE)) * (image - air).clamp(min=0),
-            "label": label - gas * (label - air).clamp(min=0),
-        }
+        share = np.clip(0.5 + depth_mm / (1.5 * self.spacing_mm), 0, 1).astype(np.float32)
+        image, label = self.fill(image, label, torch.from_numpy(share))
+        return {**data, "image": image.clamp(0, 1), "label": label.clamp(0, 1)}
+
+
+class RandGasPocketd(RandInsertd):
+    """Gas. In the CBCT, scatter leaves it up to half of the tissue's level."""
+
+    radius_mm = (4.0, 40.0)
+
+    def fill(self, image: torch.Tensor, label: torch.Tensor, share: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        air, contrast = 24 * self.per_hu, self.R.uniform(0.5, 1)
+        return image - share * contrast * (image - air).clamp(min=0), label - share * (label - air).clamp(min=0)
+
+
+class RandDenseSpotd(RandInsertd):
+    """A marker, a stent or a calcification, which the CBCT's shading dims as it dims the tissue around."""
+
+    radius_mm = (2.0, 12.0)
+
+    def fill(self, image: torch.Tensor, label: torch.Tensor, share: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        added = share * (label > 500 * self.per_hu) * self.R.uniform(600, 3000) * self.per_hu
+        shading = (image * share).sum() / (label * share).sum().clamp(min=1e-6)
+        return image + added * shading, label + added

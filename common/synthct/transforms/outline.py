@@ -7,7 +7,7 @@ import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
-from synthct.body import check_mask_fits, count_gaps_in_body, moved_gas, outline_body
+from synthct.body import check_mask_fits, count_gaps_in_body, moved_gas, outline_body, widened
 from synthct.calibration import require_hu
 from synthct.errors import Refusal
 from synthct.geometry import Scan
@@ -68,25 +68,29 @@ class MarkComparabled(MapTransform):
     Args:
         exclude_moved_gas: Leave out voxels where one scan shows gas and the other tissue. A loss over
             them teaches a network to erase the day's gas.
+        margin_mm: How far beyond the mask the body counts too. Masks often leave out the bright rim of
+            the field of view, which a network must see in training if it is to correct it.
     """
 
-    def __init__(self, exclude_moved_gas: bool = True) -> None:
-        super().__init__(("image", "label", "mask"))
-        self.exclude_moved_gas = exclude_moved_gas
+    def __init__(self, exclude_moved_gas: bool = True, margin_mm: float = 0.0) -> None:
+        super().__init__(("image", "label", "mask", "body"))
+        self.exclude_moved_gas, self.margin_mm = exclude_moved_gas, margin_mm
 
     def __call__(self, data: Data) -> Data:
         if "label" not in data:
             return data
-        cbct, ct, mask = (as_scan(data[key]).oriented() for key in self.keys)
+        cbct, ct, mask, body = (as_scan(data[key]).oriented() for key in self.keys)
         require_hu(ct)
         if count := int((mask.values & ~np.isfinite(ct.values)).sum()):
             raise Refusal(
                 f"{count} voxels of the CT inside the mask are non-finite (NaN or infinite). Export it again."
             )
-        disagree = mask.values & moved_gas(cbct, ct.values)
-        if (share := disagree.sum() / mask.values.sum()) > 0.6:
+        disagree = moved_gas(cbct, ct.values, body.values)
+        if (share := disagree[mask.values].mean()) > 0.6:
             raise Refusal(
                 f"The CBCT and the CT disagree on what is air in {share:.0%} of the mask. Register them first."
             )
-        comparable = mask.values & ~disagree if self.exclude_moved_gas else mask.values
+        comparable = widened(mask.values, self.margin_mm, mask.spacing_mm) & body.values & np.isfinite(ct.values)
+        if self.exclude_moved_gas:
+            comparable &= ~disagree
         return {**data, "comparable": in_order_of(data["image"], Scan(comparable, mask.affine))}

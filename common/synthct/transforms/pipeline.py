@@ -1,7 +1,9 @@
 """The way from a scan in HU to the slices that a network takes, and the way back."""
 
+import torch
 from monai.transforms import (
     BorderPadd,
+    CastToTyped,
     Compose,
     ConcatItemsd,
     CopyItemsd,
@@ -25,21 +27,26 @@ BORDER_PIXELS = 2
 def to_slices(slicing: Slicing) -> list[Transform]:
     """``image`` in HU with air outside ``body``, to axial slices in 0..1 at the model's pixel size.
 
-    Cropping to the body makes the result independent of how much air a file holds. ``source`` keeps
-    the normalised scan on its own grid.
+    Cropping to the body makes the result independent of how much air a file holds. For the way back,
+    ``source`` keeps the normalised scan on its own grid, and ``share`` has each new pixel's share of body.
     """
-    return [NormalizeHUd("image", slicing.window_hu), CopyItemsd("image", names="source"), *regridding(slicing)]
+    return [
+        NormalizeHUd("image", slicing.window_hu),
+        CopyItemsd(("image", "body"), names=("source", "share")),
+        CastToTyped("share", torch.float32),
+        *regridding(("image", "share"), slicing),
+    ]
 
 
-def regridding(slicing: Slicing) -> list[Transform]:
+def regridding(keys: tuple[str, ...], slicing: Slicing) -> list[Transform]:
     """The spatial part of ``to_slices``. It crops by the first channel of ``image``, and pads with 0, which is air."""
     return [
-        Orientationd("image", AXIAL, labels=(("L", "R"), ("P", "A"), ("I", "S"))),
-        CropForegroundd("image", "image", channel_indices=0, start_coord_key=None, end_coord_key=None),
-        ResampleSlicesd("image", slicing.spacing_mm),
-        BorderPadd("image", (BORDER_PIXELS, BORDER_PIXELS, 0)),
-        SpatialPadd("image", (slicing.crop_pixels, slicing.crop_pixels, -1)),
-        DivisiblePadd("image", (8, 8, 1)),
+        Orientationd(keys, AXIAL, labels=(("L", "R"), ("P", "A"), ("I", "S"))),
+        CropForegroundd(keys, "image", channel_indices=0, start_coord_key=None, end_coord_key=None),
+        ResampleSlicesd(keys, slicing.spacing_mm),
+        BorderPadd(keys, (BORDER_PIXELS, BORDER_PIXELS, 0)),
+        SpatialPadd(keys, (slicing.crop_pixels, slicing.crop_pixels, -1)),
+        DivisiblePadd(keys, (8, 8, 1)),
     ]
 
 
@@ -47,9 +54,9 @@ def postprocessing(slicing: Slicing, preprocessing: Compose) -> Compose:
     """The network's output at ``pred`` to float32 HU on the scan's own grid, with air outside ``mask``."""
     return Compose(
         [
-            ConcatItemsd(("pred", "image"), "pred"),
+            ConcatItemsd(("pred", "image", "share"), "pred"),
             Invertd("pred", preprocessing, orig_keys="image", nearest_interp=False),
-            RestoreDetaild("pred", "source"),
+            RestoreDetaild(slicing.window_hu),
             RestoreHUd("pred", slicing.window_hu),
             FillOutsided("pred", "mask"),
         ]

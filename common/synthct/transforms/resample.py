@@ -1,14 +1,18 @@
 """To a model's pixel size and back, without losing the scan's own resolution."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import InvertibleTransform, MapTransform
 from monai.utils import TraceKeys
+from scipy import ndimage
 
-from synthct.geometry import resize_slices, size_at_spacing
-from synthct.transforms.tensors import Data, as_scan, with_values
+from synthct.body import widened
+from synthct.geometry import Scan, resize_slices, size_at_spacing
+from synthct.transforms.tensors import Data, as_scan, in_order_of, with_values
 
 
 class ResampleSlicesd(MapTransform, InvertibleTransform):
@@ -49,17 +53,34 @@ def _resized(tensor: MetaTensor, size: tuple[int, int]) -> MetaTensor:
 
 
 class RestoreDetaild(MapTransform):
-    """Give a prediction made at a model's pixel size the detail of the scan itself.
+    """Give a prediction made at a model's pixel size the skin and the strong edges of the scan itself.
 
-    ``key`` holds two channels on the scan's grid: the network's output and its input, both resampled
-    back. The scan at ``source_key`` is corrected by the change between the two. All are in 0..1.
+    ``pred`` has three channels that were resampled back to the scan's grid: the network's output, its
+    input, and each pixel's share of body. What resampling took from the input, ``source``, is returned
+    to the output where it stands out from noise, as at gas, bone and markers. Where the scan's pixels
+    are the model's own, the result is the network's output.
     """
 
-    def __init__(self, key: str = "pred", source_key: str = "source") -> None:
-        super().__init__(key)
-        self.source_key = source_key
+    NOISE_HU = 80.0  # detail of this height is halved
+    NOISE_SIGMA_MM = 1.0
+    SKIN_MM = 2.0  # partial volumes at the outline are no detail
+    FLOOR_HU = 80.0  # keeps the gain steady in gas
+
+    def __init__(self, window_hu: Sequence[float]) -> None:
+        super().__init__(("pred", "source", "body"))
+        self.per_hu = 1 / (window_hu[1] - window_hu[0])
 
     def __call__(self, data: Data) -> Data:
-        source = data[self.source_key]
-        output, blurred = data[self.keys[0]].as_tensor().cpu()
-        return {**data, self.keys[0]: with_values(source, output + (source.as_tensor().cpu()[0] - blurred))}
+        source, body = as_scan(data["source"]).oriented(), as_scan(data["body"]).oriented().values
+        output, blurred, share = (
+            Scan(channel, as_scan(data["source"]).affine).oriented().values
+            for channel in data["pred"].as_tensor().cpu().numpy()
+        )
+        share = share.clip(0.1, 1)  # resampling mixed air into the skin
+        output, blurred, floor = output.clip(0) / share, blurred / share, self.FLOOR_HU * self.per_hu
+
+        gain = np.minimum((output + floor) / (blurred + floor), 3)  # shading dims detail as it dims tissue
+        detail = (source.values - blurred) * gain * ~widened(~body, self.SKIN_MM, source.spacing_mm)
+        power = ndimage.gaussian_filter(detail, (*(self.NOISE_SIGMA_MM / source.spacing_mm[:2]), 0)) ** 2
+        output += detail * power / (power + (self.NOISE_HU * self.per_hu) ** 2)
+        return {**data, "pred": in_order_of(data["source"], Scan(output, source.affine))}

@@ -26,13 +26,14 @@ def preprocessing(slicing: Slicing, air_value: float | None = None) -> Compose:
     return Compose([*reading(air_value).transforms, *to_slices(slicing)])
 
 
-def training_reading(air_value: float | None, exclude_moved_gas: bool) -> Compose:
+def training_reading(air_value: float | None, exclude_moved_gas: bool, mask_margin_mm: float) -> Compose:
     """As ``reading``, and where there is a CT at ``label``, that too and the voxels that are ``comparable``."""
+    check_number("mask_margin_mm", mask_margin_mm, 0, 20)
     return Compose(
         [
             *_outlining(air_value),
             LoadCounterpartd("label", allow_missing_keys=True),
-            MarkComparabled(exclude_moved_gas),
+            MarkComparabled(exclude_moved_gas, mask_margin_mm),
             FillOutsided(("image", "label"), "body", allow_missing_keys=True),
         ]
     )

@@ -15,7 +15,7 @@ from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.model import Slicing
 from synthct.training.stage import Stage
-from synthct.transforms.augment import RandGasPocketd, RandShaded
+from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandShaded
 
 
 @dataclass
@@ -48,25 +48,25 @@ def pretraining_augmentation(flips: bool, patch_pixels: int, hidden_share: float
     return Compose([*_flips(["image"]) * flips, HidePatchesd(patch_pixels, hidden_share)])
 
 
-def pair_augmentation(slicing: Slicing, flips: bool, warp: float, shading: float, gas_pockets: float) -> Compose:
+def pair_augmentation(slicing: Slicing, flips: bool, warp: float, shading: float, inserts: float) -> Compose:
     """The paper's flips and quarter turns, and three more for small cohorts. 0 turns any of those off.
 
     Args:
         warp: The largest relative zoom, and the largest rotation in radians.
         shading: The strength of ``RandShaded``.
-        gas_pockets: The share of crops that get a drawn pocket of gas.
+        inserts: The share of crops that get a drawn pocket of gas, and the share that get a dense spot.
     """
     check_number("warp", warp, 0, 0.5)
     check_number("shading", shading, 0, 1)
-    check_number("gas_pockets", gas_pockets, 0, 1)
+    check_number("inserts", inserts, 0, 1)
     keys = ["image", "label", "counted"]
     steps = _flips(keys) * flips
     if warp:
         shift = math.ceil(slicing.crop_pixels * warp / 4)
         modes = ("bilinear", "bilinear", "nearest")
         steps.append(RandAffined(keys, None, 0.7, warp, None, (shift, shift), (warp, warp), modes, "zeros"))
-    if gas_pockets:
-        steps.append(RandGasPocketd(slicing, gas_pockets))
+    if inserts:
+        steps += [RandGasPocketd(slicing, inserts), RandDenseSpotd(slicing, inserts)]
     if shading:
         steps.append(RandShaded("image", shading, 0.8))
     return Compose(steps)

@@ -1,0 +1,38 @@
+"""Pictures of results."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from synthct.files import written_whole
+from synthct.geometry import Scan
+
+WINDOW_HU = (-600, 600)
+COLOURS = {"CBCT": "tab:orange", "Synthetic CT": "tab:blue", "CT": "black"}
+
+
+def draw_comparison(path: Path, cbct: Scan, sct: Scan, ct: Scan, title: str) -> None:
+    """The middle axial slice of three scans with the same voxels, and their HU along a line from front to back."""
+    scans = dict(zip(COLOURS, (scan.oriented() for scan in (cbct, sct, ct)), strict=True))
+    body, spacing_mm = scans["Synthetic CT"].values > -500, scans["CT"].spacing_mm
+    k = int(np.median(np.flatnonzero(body.any(axis=(0, 1)))))
+    i = int(np.quantile(np.nonzero(body[..., k] if body[..., k].any() else body)[0], 0.72))  # beside the spine
+
+    figure = Figure(figsize=(13, 8), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    axes = figure.subplot_mosaic([list(scans), ["line"] * 3], height_ratios=(3, 2))
+    for name, scan in scans.items():
+        picture = axes[name].imshow(scan.values[..., k].T, "gray", aspect=spacing_mm[1] / spacing_mm[0], clim=WINDOW_HU)
+        axes[name].axvline(i, color="gold", linewidth=0.8, linestyle="--")
+        axes[name].set(title=name, xticks=[], yticks=[])
+        for side, place in (("R", 0.02), ("L", 0.96)):
+            axes[name].text(place, 0.94, side, color="white", transform=axes[name].transAxes)
+        line = scan.values[i, :, k]
+        axes["line"].plot(np.arange(len(line)) * spacing_mm[1], line, color=COLOURS[name], label=name, linewidth=1.2)
+    figure.colorbar(picture, ax=[axes[name] for name in scans], label="HU", shrink=0.8)
+    axes["line"].set(xlabel="Distance along the dashed line, from front to back (mm)", ylabel="HU")
+    axes["line"].legend()
+    axes["line"].grid(alpha=0.3)
+    with written_whole(path, "partial.png") as staged:
+        figure.savefig(staged, dpi=110)

@@ -1,0 +1,133 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from hypothesis import settings
+from safetensors.torch import save_file
+
+from scripts.cbct2ct.vgg import VGGFeatures
+from support import TINY, Outcome, small_phantom, write_model
+from synthct.cli import main
+
+NO_DATA = "no real scans: set SYNTHCT_DATA"
+NO_GPU = "no CUDA device"
+
+settings.register_profile("seeded", derandomize=True, max_examples=15, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail on a skip, unless it is for a GPU or real scans")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip(NO_GPU)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not report.longrepr[2].endswith((NO_DATA, NO_GPU)):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("SYNTHCT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(NO_DATA)
+    return folder
+
+
+@pytest.fixture
+def synthct(capfd):
+    """The command line, in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return small_phantom()
+
+
+@pytest.fixture(scope="session")
+def case(phantom, tmp_path_factory):
+    return phantom.write(tmp_path_factory.mktemp("data") / "case")
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """Three patients. Their sizes differ, so that no two have the same CT."""
+    folder = tmp_path_factory.mktemp("cohort")
+    for number, name in enumerate(("anna", "boris", "chen")):
+        small_phantom(seed=number, slices=8 + number).write(folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def identity_model(tmp_path_factory):
+    """Returns its input, so that any change in a scan is the pipeline's."""
+    return write_model(tmp_path_factory.mktemp("identity"))
+
+
+@pytest.fixture(scope="session")
+def vgg_file(tmp_path_factory):
+    """VGG16's layers with random weights, which spares most tests the download."""
+    path = tmp_path_factory.mktemp("vgg") / "vgg.safetensors"
+    torch.manual_seed(0)
+    save_file(VGGFeatures().state_dict(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(vgg_file, tmp_path_factory):
+    """An overlay on small.yaml, with which the whole recipe takes a few seconds."""
+    path = tmp_path_factory.mktemp("overlay") / "tiny.yaml"
+    path.write_text(yaml.safe_dump(TINY | {"vgg_file": str(vgg_file)}))
+    return path
+
+
+@pytest.fixture
+def train(synthct, tiny):
+    def run(data, output, *options, **settings):
+        assignments = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
+        common = ("--preset", "small", "--config", tiny, "--device", "cpu")
+        return synthct("train", "cbct", "--data", data, "-o", output, *common, *options, *assignments)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def finished_run(cohort, tiny, tmp_path_factory):
+    run = tmp_path_factory.mktemp("finished") / "run"
+    main(f"train cbct --preset small --device cpu --data {cohort} -o {run} --config {tiny}".split())
+    return run
+
+
+@pytest.fixture
+def predict(synthct, tmp_path_factory):
+    """The synthetic CT of a scan in memory or on disk."""
+    from synthct.io.scans import read_scan, write_scan
+
+    def run(scan, *options, suffix=".nii"):
+        folder = tmp_path_factory.mktemp("predict")
+        if not isinstance(scan, Path):
+            write_scan(folder / f"cbct{suffix}", scan)
+            scan = folder / f"cbct{suffix}"
+        synthct("predict", "cbct", scan, "-o", folder / f"sct{suffix}", *options).ok()
+        return read_scan(folder / f"sct{suffix}")
+
+    return run

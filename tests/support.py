@@ -1,0 +1,115 @@
+"""What several test modules share."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from scripts.cbct2ct.networks import build_network
+from synthct.geometry import Scan
+from synthct.model import Slicing, save_model
+from synthct.phantom import draw_phantom
+
+BUNDLE = Path(__file__).parents[1] / "bundles" / "cbct2ct_mae_swinir"
+STAGES = ["pretrain", "finetune_l1", "finetune_mse", "finetune_perceptual"]
+TINY = {
+    "spacing_mm": 8.0,
+    "crop_pixels": 32,
+    "width": 8,
+    "depths": [2],
+    "group_tokens": [4],
+    "cnn_channels": [4, 8],
+    "batch_size": 2,
+    "pretrain_batch_size": 2,
+    "validation_slices": 3,
+    "validate_every": 2,
+    "max_steps": 4,
+}
+TINY_SWIN = {"name": "swin", "width": 8, "depths": [2], "heads": 2}
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    def ok(self):
+        assert self.status == 0, self.stderr
+        return self
+
+    def refused(self, *causes):
+        """Exit status 2, with the cause in the last line and no traceback."""
+        assert self.status == 2, self.stderr
+        assert "Traceback" not in self.stderr
+        for cause in causes:
+            assert cause in self.stderr.strip().splitlines()[-1]
+        return self
+
+
+def small_phantom(seed=0, slices=10):
+    return draw_phantom((88, 72, slices), (3.0, 3.0, 3.0), seed)
+
+
+def write_model(folder, network=TINY_SWIN, spacing_mm=6.0, add_hu=0.0, **about):
+    """A model whose network returns its input, plus a constant."""
+    module = build_network(network)
+    module.start_as_identity()
+    if add_hu:
+        torch.nn.init.constant_(module.head.conv.bias, add_hu / 4095)
+    about = {
+        "purpose": "synthesis",
+        "modality": "cbct",
+        "anatomy": "phantom",
+        "network": network,
+        "data": {"source": "none", "patients": 0, "fingerprints": []},
+        "training": [],
+    } | about
+    save_model(folder, module.state_dict(), Slicing(spacing_mm, (-1024, 3071), 16), about)
+    return folder
+
+
+def bundle_command(run_id, configs, **settings):
+    files = [str(BUNDLE / "configs" / config) for config in configs]
+    options = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
+    config_file = files[0] if len(files) == 1 else str(files)
+    return [sys.executable, "-m", "monai.bundle", "run", run_id, "--config_file", config_file, *options]
+
+
+def run_bundle(run_id, configs, cwd, **settings):
+    done = subprocess.run(bundle_command(run_id, configs, **settings), cwd=cwd, capture_output=True, text=True)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def weights(folder):
+    return torch.load(folder / "model.pt", weights_only=True)
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def positions_lps_mm(scan):
+    """``(3, I, J, K)``: where each voxel is."""
+    ras = np.tensordot(scan.affine[:3, :3], np.indices(scan.values.shape), 1) + scan.affine[:3, 3, None, None, None]
+    return ras * np.array([-1, -1, 1])[:, None, None, None]
+
+
+def ball(scan, centre_lps_mm, radius_mm):
+    return np.linalg.norm(positions_lps_mm(scan) - np.array(centre_lps_mm)[:, None, None, None], axis=0) <= radius_mm
+
+
+def changed(scan, where, value):
+    return Scan(np.where(where, value, scan.values).astype(np.float32), scan.affine)

@@ -1,0 +1,126 @@
+"""The configs through ``python -m monai.bundle run``, from a folder that is not the project's."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from monai.bundle import ConfigWorkflow, verify_metadata
+from monai.data import decollate_batch, list_data_collate
+
+from support import BUNDLE, STAGES, read, run_bundle, same_weights, weights
+from synthct.io.scans import read_scan
+
+
+def test_the_whole_recipe_equals_the_command_line_s(cohort, tiny, finished_run, tmp_path):
+    (tmp_path / "scripts").mkdir()  # the user's own package of that name
+    (tmp_path / "scripts/__init__.py").touch()
+
+    settings = {"dataset_dir": cohort, "output_dir": 2024, "resume": "false", "device": "cpu"}
+    run_bundle("training", ["train.yaml", "small.yaml", tiny], tmp_path, **settings).ok()
+
+    assert same_weights(weights(tmp_path / "2024"), weights(finished_run))
+
+
+def test_stages_run_one_by_one_equal_the_whole_recipe(cohort, tiny, finished_run, tmp_path):
+    for stage in STAGES:
+        settings = {"dataset_dir": cohort, "output_dir": "run", "device": "cpu"}
+        run_bundle("training", [f"{stage}.yaml", "small.yaml", tiny], tmp_path, **settings).ok()
+
+    assert same_weights(weights(tmp_path / "run"), weights(finished_run))
+
+
+def test_inference_equals_the_command_line_s_and_one_bad_case_stops_no_other(predict, phantom, tmp_path):
+    data = tmp_path / "cohort #1"
+    phantom.write(data / "Task2/AB/2ABA001", ".mha")
+    (data / "Task2/AB/2ABA000").mkdir()
+    (data / "Task2/AB/2ABA000/cbct.mha").write_text("ObjectType = Ima")
+
+    outcome = run_bundle("inference", ["inference.yaml"], tmp_path, dataset_dir=data, output_dir="out")
+
+    outcome.refused("1 of 2 cases", "2ABA000")
+    expected = predict(phantom.cbct, "--mask", data / "Task2/AB/2ABA001/mask.mha")
+    assert np.array_equal(read_scan(tmp_path / "out/2ABA001/sct.mha").values, expected.values)
+    assert not (tmp_path / "out/2ABA000").exists()
+
+
+def test_ensemble(predict, case, finished_run, tmp_path):
+    models = [str(finished_run), str(BUNDLE / "models")]
+
+    run_bundle("ensemble", ["ensemble.yaml"], tmp_path, dataset_dir=case, output_dir="out", model_dirs=models).ok()
+
+    alone = [predict(case / "cbct.nii.gz", "--mask", case / "mask.nii.gz", "--model", m).values for m in models]
+    assert read_scan(tmp_path / "out/case/sct.nii.gz").values == pytest.approx(np.mean(alone, 0), abs=0.01)
+
+
+def test_evaluate_predicts_and_scores(cohort, tmp_path):
+    run_bundle("evaluate", ["evaluate.yaml"], tmp_path, dataset_dir=cohort, output_dir="out").ok()
+
+    rows = list(csv.DictReader((tmp_path / "out/scores.csv").read_text().splitlines()))
+    assert [row["case"] for row in rows] == ["anna", "boris", "chen"]
+    sct, ct, mask = (
+        read_scan(path).values
+        for path in (tmp_path / "out/anna/sct.nii.gz", cohort / "anna/ct.nii.gz", cohort / "anna/mask.nii.gz")
+    )
+    assert float(rows[0]["mae"]) == pytest.approx(np.abs(sct - ct)[mask > 0].mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "cause"),
+    [
+        ("inference.yaml", {"modeldir": "x"}, "Did you mean model_dir?"),
+        ("inference.yaml", {}, "holds no cases"),
+        ("train.yaml", {}, "holds no cases"),
+        ("ensemble.yaml", {}, "model_dirs is not set"),
+        ("finetune_l1.yaml", {"epoch": 3}, "Did you mean epochs?"),
+    ],
+)
+def test_misspelt_overrides_and_empty_data_are_refused(config, settings, cause, tmp_path, capfd):
+    folders = {"dataset_dir": str(tmp_path), "output_dir": str(tmp_path / "out")}
+    workflow = ConfigWorkflow(
+        str(BUNDLE / "configs" / config), logging_file=False, workflow_type=None, **folders, **settings
+    )
+    workflow.initialize()
+
+    with pytest.raises(SystemExit, match="2"):
+        workflow.run()
+
+    assert cause in capfd.readouterr().err
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_host_that_takes_only_the_four_ids_gets_the_same_hu(predict, case):
+    workflow = ConfigWorkflow(str(BUNDLE / "configs/inference.yaml"), logging_file=False, workflow_type="infer")
+    workflow.initialize()
+    ids = ("preprocessing", "network_def", "inferer", "postprocessing")
+    preprocessing, network, inferer, postprocessing = map(workflow.parser.get_parsed_content, ids)
+
+    batch = list_data_collate([preprocessing({"image": str(case / "cbct.nii.gz")})])
+    batch["pred"] = inferer(batch["image"], network)
+    result = postprocessing(decollate_batch(batch)[0])["pred"]
+
+    assert np.array_equal(result[0].numpy(), predict(case / "cbct.nii.gz").values)
+    assert same_weights(
+        {name: tensor.cpu() for name, tensor in network.state_dict().items()}, weights(BUNDLE / "models")
+    )
+
+
+def test_a_copy_of_the_bundle_uses_its_own_model(case, identity_model, tmp_path):
+    copy = shutil.copytree(BUNDLE, tmp_path / "bundle")
+    shutil.copytree(identity_model, copy / "models", dirs_exist_ok=True)
+
+    outcome = run_bundle("inference", [copy / "configs/inference.yaml"], tmp_path, dataset_dir=case, output_dir="out")
+
+    assert read(identity_model / "model.json")["weights_sha256"][:12] in outcome.ok().stderr
+
+
+def test_metadata_follows_monai_s_schema(real_data, tmp_path):
+    schema = shutil.copy(real_data.parent / "meta_schema_20240725.json", tmp_path)
+
+    assert verify_metadata(meta_file=str(BUNDLE / "configs/metadata.json"), filepath=schema) is None
+
+
+def test_the_shipped_weights_are_small_and_on_the_cpu():
+    assert (BUNDLE / "models/model.pt").stat().st_size < 10e6
+    assert {tensor.device for tensor in weights(BUNDLE / "models").values()} == {torch.device("cpu")}

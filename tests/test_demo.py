@@ -1,0 +1,24 @@
+import re
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from synthct.io.scans import read_scan
+
+
+def test_the_demo_writes_scans_and_a_picture_and_prints_their_true_error(synthct, tmp_path):
+    printed = synthct("demo", "-o", tmp_path).ok().stdout
+
+    sct, ct, cbct, mask = (read_scan(tmp_path / f"{name}.nii.gz").values for name in ("sct", "ct", "cbct", "mask"))
+    error, uncorrected = (np.abs(values - ct)[mask > 0].mean() for values in (sct, cbct))
+    assert float(re.search(r"synthetic CT (\d+)", printed)[1]) == pytest.approx(error, abs=0.5)
+    assert error < uncorrected / 2
+    assert imread(tmp_path / "comparison.png")[..., :3].std() > 0.2
+    synthct("demo", "-o", tmp_path).refused("--overwrite")
+
+
+def test_the_demo_draws_a_given_case(synthct, case, tmp_path):
+    synthct("demo", "-o", tmp_path, "--case", case).ok()
+
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["comparison.png", "sct.nii.gz"]

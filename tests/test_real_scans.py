@@ -1,0 +1,48 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from synthct.geometry import Scan
+from synthct.io.scans import read_scan
+
+
+@pytest.fixture(scope="module")
+def fraction07(real_data):
+    return real_data / "cbct-ct-abdomen/fraction07"
+
+
+def test_the_shipped_model_on_a_day_that_it_has_not_seen(synthct, fraction07, tmp_path):
+    synthct("predict", "cbct", fraction07 / "cbct.nii.gz", "-o", tmp_path / "sct.nii").ok()
+
+    truth = ("--ct", fraction07 / "ct.nii.gz", "--mask", fraction07 / "stable.nii.gz", "--json")
+    error, uncorrected = (
+        json.loads(synthct("evaluate", scan, *truth).stdout)["mae"]
+        for scan in (tmp_path / "sct.nii", fraction07 / "cbct.nii.gz")
+    )
+    assert uncorrected == pytest.approx(262.0, abs=0.05)
+    assert error <= 75
+
+
+def test_the_stomach_s_gas_which_the_ct_lacks_stays(predict, fraction07):
+    cbct, ct, mask = (read_scan(fraction07 / f"{name}.nii.gz") for name in ("cbct", "ct", "mask"))
+    interior = ndimage.binary_erosion(mask.values, np.ones((21, 21, 1)))
+    labels, _ = ndimage.label((cbct.values < -800) & (ct.values > -200) & interior)
+    pocket = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+    assert pocket.sum() * cbct.spacing_mm.prod() > 10_000  # mm³
+
+    assert np.percentile(predict(cbct).values[pocket], 95) < -500
+
+
+def test_a_real_scan_stored_another_way_gives_the_same(predict, fraction07):
+    cbct = read_scan(fraction07 / "cbct.nii.gz")
+
+    other = predict(Scan(cbct.values + 1000, cbct.affine).oriented("IAR"), suffix=".mha")
+
+    assert np.abs(other.oriented(cbct.axcodes).values - predict(cbct).values).max() < 0.1
+
+
+@pytest.mark.parametrize("pattern", ["mr-head/IXI012*", "mr-ct-limbs/STS_001/mr.nii.gz"])
+def test_an_mr_is_refused_as_one(synthct, real_data, pattern, tmp_path):
+    synthct("predict", "cbct", next(real_data.glob(pattern)), "-o", tmp_path / "sct.nii").refused("looks like an MR")
