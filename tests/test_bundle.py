@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,3 +125,7 @@ def test_metadata_follows_monai_s_schema(real_data, tmp_path):
 def test_the_shipped_weights_are_small_and_on_the_cpu():
     assert (BUNDLE / "models/model.pt").stat().st_size < 10e6
     assert {tensor.device for tensor in weights(BUNDLE / "models").values()} == {torch.device("cpu")}
+
+
+def test_the_bundle_command_prints_where_the_configs_are(synthct):
+    assert (Path(synthct("bundle", "cbct").ok().stdout.strip()) / "configs/train.yaml").is_file()

@@ -108,3 +108,21 @@ def test_inserts_are_in_both_scans_and_shading_in_the_cbct_alone():
     assert torch.allclose(dense["image"], 0.6 * dense["label"])
     assert torch.equal(shaded["label"], water)
     assert not torch.allclose(shaded["image"], pair["image"])
+
+
+def test_every_objective_runs_in_half_precision_and_keeps_hu_fine(vgg_file):
+    """Under the CPU's autocast, which follows the same rules for types as a GPU's."""
+    network = build_network(TINY_SWIN | {"version": 2, "global_branch": True, "group_tokens": [4]}, checkpointing=True)
+    image, hidden = torch.rand(1, 1, 16, 16), (torch.rand(1, 1, 16, 16) > 0.5).float()
+    target = torch.cat([image, hidden], 1)
+
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = masked_l1(MaskedAutoencoder(network)(image, hidden), target) + perceptual(vgg_file)(
+            network(image), target
+        )
+    loss.backward()
+    network.start_as_identity()
+
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(network(image), image)

@@ -153,6 +153,14 @@ def test_minutes_are_shared_among_all_stages(train, cohort, tmp_path, monkeypatc
     assert rates[-1].value < 0.02 * max(rate.value for rate in rates)  # the schedule ran to its end
 
 
+def test_minutes_that_cannot_hold_a_step_are_refused(train, cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr(recipe, "seconds_per_pixel", lambda *_: 0.01)
+
+    train(cohort, tmp_path / "run", "--minutes", 1).refused("One step of each stage takes")
+
+    assert not (tmp_path / "run").exists()
+
+
 def test_pretraining_needs_no_pairs_but_finetuning_does(train, phantom, tmp_path):
     write_scan(tmp_path / "data/a/cbct.mha", phantom.cbct)
     write_scan(tmp_path / "data/b/ct.nrrd", phantom.ct)

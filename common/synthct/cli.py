@@ -11,8 +11,9 @@ from synthct.files import check_output
 from synthct.io.formats import input_suffix, output_suffix
 from synthct.logs import log_to_stderr
 from synthct.profiles import DEFAULT_PROFILE, PROFILES
+from synthct.shipped import BUNDLES, bundle_dir
 
-MODALITIES = ["cbct"]
+MODALITIES = list(BUNDLES)
 NETWORKS = ["swinir", "swinv2", "swinv2_gp", "cnn"]
 
 
@@ -92,6 +93,9 @@ def _parser() -> Parser:
     add("--json", action="store_true", help="print JSON")
     add("-o", "--output", type=Path, metavar="DIR", help="also write scores.csv and summary.json here")
     add("--overwrite", action="store_true", help="replace those two files")
+
+    add = command("bundle", _bundle, "print the folder of a bundle, for python -m monai.bundle")
+    add("modality", choices=MODALITIES)
     return parser
 
 
@@ -144,6 +148,10 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         arguments.json,
         arguments.overwrite,
     )()
+
+
+def _bundle(arguments: argparse.Namespace) -> None:
+    print(bundle_dir(arguments.modality))
 
 
 def _given(arguments: argparse.Namespace, *names: str, **renamed: str) -> dict[str, Any]:

@@ -2,26 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 
 from synthct.devices import choose_device
 from synthct.files import read_json
+from synthct.shipped import bundle_dir
 from synthct.training.run_folder import RECORD
 from synthct.workflow import Config, read_config, run_config
-
-BUNDLES = {"cbct": "cbct2ct_mae_swinir"}
 
 logger = logging.getLogger(__name__)
 
 
-def configs_dir(modality: str) -> Path:
-    return Path(str(resources.files("synthct.bundles"))) / BUNDLES[modality] / "configs"
-
-
 def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], method: str, settings: Config) -> None:
     """One scan's synthetic CT, from the shipped model, another, or an ensemble."""
-    configs = configs_dir(modality)
+    configs = bundle_dir(modality) / "configs"
     if len(models) > 1:
         config = read_config(configs / "ensemble.yaml") | {"model_dirs": list(models), "method": method}
     else:
@@ -39,7 +33,7 @@ def train(
     settings: Config,
 ) -> None:
     """The whole recipe. A resumed run keeps its recorded settings, except those that are given again."""
-    configs = configs_dir(modality)
+    configs = bundle_dir(modality) / "configs"
     config = read_config(configs / "train.yaml")
     earlier = read_json(run / RECORD)["settings"] if settings.get("resume") and (run / RECORD).exists() else {}
     if preset is None and not earlier:

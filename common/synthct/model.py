@@ -62,8 +62,8 @@ class Model:
 
     @property
     def label(self) -> str:
-        about = self.description
-        return f"{about['weights_sha256'][:12]} (anatomy: {about['anatomy']}; patients in training: {about['data']['patients']})"
+        anatomy, patients = self.description["anatomy"], self.description["data"]["patients"]
+        return f"{self.description['weights_sha256'][:12]} (anatomy: {anatomy}; patients in training: {patients})"
 
 
 def save_model(folder: Path, weights: Mapping[str, torch.Tensor], slicing: Slicing, about: Mapping[str, Any]) -> str:

@@ -55,6 +55,8 @@ def run_config(configs_dir: Path, config: Config) -> None:
     """Check a config against the bundle's own, build its ``job``, and run that."""
     if "job" not in config and "extends" not in config:
         raise Refusal("The config has no job. Put train.yaml, inference.yaml or the like before an overlay.")
+    if not (configs_dir.parent / "scripts").is_dir():
+        raise Refusal(f"{configs_dir} is no bundle's configs folder. Name the bundle's own config first, then yours.")
     config = _extended(configs_dir, config)
     shipped = (_extended(configs_dir, read_config(path)) for path in sorted(configs_dir.glob("*.yaml")))
     defaults = max(

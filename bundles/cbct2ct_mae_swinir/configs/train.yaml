@@ -77,6 +77,7 @@ workers: null
 checkpoint_seconds: 60
 
 # Wiring
+bundle_root: {_target_: scripts.cbct2ct.pipeline.bundle_root}
 swin:
   name: swin
   version: "@swin_version"

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 
 import torch
 
+from synthct.errors import Refusal
+
 SLACK = 0.05  # the clock may lead the steps by this share of a stage before it sets the pace
 STEP_PER_FORWARD = 4.0  # a training step's cost in forward passes, with checkpointing
+VALIDATION_SHARE = 0.02  # of the whole time, for one validation
 OVERHEAD_SECONDS = 12.0  # starting Python, and writing the model
 
 
@@ -24,6 +27,19 @@ class Budget:
             return math.inf
         total = 60 * self.minutes
         return total - min(OVERHEAD_SECONDS, 0.2 * total) - self.spent_before - (time.monotonic() - self.started)
+
+    def require(self, batch_forward_seconds: list[float], slice_seconds: float) -> None:
+        """Refuse a limit that has no room for one step and one validation slice in each stage."""
+        least = sum(STEP_PER_FORWARD * seconds + slice_seconds for seconds in batch_forward_seconds)
+        if self.minutes is not None and least > max(60 * self.minutes, 30):
+            raise Refusal(
+                f"One step of each stage takes about {least / 60:.1f} minutes on this machine, and minutes is "
+                f"{self.minutes:g}. Allow more, or use the small preset."
+            )
+
+    def validation_slices(self, slice_seconds: float) -> int:
+        """How many slices a validation can afford."""
+        return max(1, int(VALIDATION_SHARE * 60 * (self.minutes or 0) / slice_seconds))
 
 
 @dataclass(frozen=True)

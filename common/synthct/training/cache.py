@@ -48,7 +48,7 @@ class Stack:
         return replace(self, slices=np.array(self.slices, dtype=int)[chosen].tolist())
 
     def planes(self) -> np.ndarray:
-        """``(K, C, H, W)`` at the model's pixel size, mapped from disk: the image, and a pair's label and counted pixels."""
+        """``(K, C, H, W)`` at the model's pixel size, mapped from disk: image, and a pair's label and counted."""
         return np.load(self.folder / "planes.npy", mmap_mode="r")
 
     def native(self) -> Data:

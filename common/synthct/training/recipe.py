@@ -16,7 +16,7 @@ from synthct.errors import Refusal
 from synthct.files import write_json
 from synthct.model import PRETRAINING, SYNTHESIS, Model, NetworkBuilder, Slicing, load_model, save_model
 from synthct.profiles import get_profile
-from synthct.training.budget import STEP_PER_FORWARD, Budget, Pace, seconds_per_pixel
+from synthct.training.budget import Budget, Pace, seconds_per_pixel
 from synthct.training.cache import Stack
 from synthct.training.checkpoint import Checkpoint
 from synthct.training.crops import Crops
@@ -27,8 +27,6 @@ from synthct.training.split import Split
 from synthct.training.stage import Stage
 from synthct.training.trainer import EngineOptions, StageTrainer
 from synthct.training.validation import Validator, crop_validator, pair_validator, thinned
-
-VALIDATION_SHARE_OF_TIME = 0.02  # for one validation, under a time limit
 
 logger = logging.getLogger(__name__)
 
@@ -139,18 +137,14 @@ class Recipe:
 
     def _fit_validation(self, stacks: list[Stack], pending: list[Stage], budget: Budget) -> tuple[list[Stack], float]:
         """The slices to validate on, fewer under a time limit, and the seconds that one validation takes."""
+        stacks = [stack for stack in stacks if stack.is_paired] or stacks
         count, per_slice = self.validation_slices, 0.0
         if self.minutes is not None:
             side = self.slicing.crop_pixels
             per_pixel = seconds_per_pixel(self.network, side, self.options.device)
             per_slice = per_pixel * max(stack.planes()[0, 0].size for stack in stacks)
-            least = sum(per_pixel * STEP_PER_FORWARD * stage.batch_size * side**2 + per_slice for stage in pending)
-            if least > max(60 * self.minutes, 30):
-                raise Refusal(
-                    f"One step of each stage takes about {least / 60:.1f} minutes on {self.options.device}, and minutes "
-                    f"is {self.minutes:g}. Allow more, or use the small preset."
-                )
-            count = min(count, max(1, int(VALIDATION_SHARE_OF_TIME * 60 * self.minutes / per_slice)))
+            budget.require([per_pixel * side**2 * stage.batch_size for stage in pending], per_slice)
+            count = min(count, budget.validation_slices(per_slice))
         stacks = thinned(stacks, self.run.record.setdefault("validation_slices", count))
         self.run.save_record()
         return stacks, per_slice * sum(len(stack.slices) for stack in stacks)
@@ -214,14 +208,13 @@ class Recipe:
         write_json(folder / RESULT, summary() | {"history": checkpoint.history, "settings": self.settings})
         best = checkpoint.best
         logger.info(
-            f"{stage.name}: best validation MAE {best['mae']:.1f} HU at step {best['step']}; its input has {best['input_mae']:.1f}."
+            f"{stage.name}: best validation MAE {best['mae']:.1f} HU at step {best['step']}; "
+            f"its input has {best['input_mae']:.1f}."
         )
 
     def _validator(self, stage: Stage, module: torch.nn.Module, stacks: list[Stack], crops: Crops) -> Validator:
         if stage.paired:
-            return pair_validator(
-                self.network, [s for s in stacks if s.is_paired], self.slicing, self.inferer, self.profile
-            )
+            return pair_validator(self.network, stacks, self.slicing, self.inferer, self.profile)
         count = sum(len(stack.slices) for stack in stacks)
         fixed = Crops(stacks, False, crops.size, crops.transform, crops.seed, count)
         return crop_validator(module, fixed, self.slicing, self.options.device, self.profile)

@@ -99,8 +99,8 @@ class RunFolder:
             for key in sorted((old.keys() & settings.keys()) - FREE_ON_RESUME):
                 if old[key] != settings[key]:
                     raise Refusal(
-                        f"{self.path} was started with {key} = {json.dumps(old[key])}, not {json.dumps(settings[key])}. "
-                        "Resume with the same settings, or start a new run."
+                        f"{self.path} was started with {key} = {json.dumps(old[key])}, not "
+                        f"{json.dumps(settings[key])}. Resume with the same settings, or start a new run."
                     )
             return earlier | {"settings": settings}
         finished = all(self.result(stage) for stage in earlier["stages"])

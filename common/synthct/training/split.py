@@ -58,7 +58,8 @@ def read_split(path: Path, sources: Sequence[Source]) -> Split:
         raise Refusal(f"{path} leaves no case to train on. List some under train.")
     if leaked := [source.name for source in train if source.patient in held_out]:
         raise Refusal(
-            f"{path} trains on {', '.join(leaked[:5])}, whose patient is in validation too. Keep each patient on one side."
+            f"{path} trains on {', '.join(leaked[:5])}, whose patient is in validation too. "
+            "Keep each patient on one side."
         )
     return Split(train, validation)
 

@@ -36,7 +36,7 @@ class OutlineBodyd(MapTransform):
         body = mask = outline_body(scan)
         unknown = ~np.isfinite(scan.values)
         if unknown.any() and (count := count_gaps_in_body(unknown, body, scan.spacing_mm)):
-            raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export the scan again.")
+            raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")
         if self.mask_key in data:
             mask = as_scan(data[self.mask_key]).oriented().values > 0
             if (left_out := check_mask_fits(mask, body)) > 0.25:
@@ -63,7 +63,7 @@ class FillOutsided(MapTransform):
 
 
 class MarkComparabled(MapTransform):
-    """Check the CT of a case that has one, and mark at ``comparable`` the voxels in which it is a fair target for the CBCT.
+    """Check a case's CT, if it has one, and mark at ``comparable`` where it is a fair target for the CBCT.
 
     Args:
         exclude_moved_gas: Leave out voxels where one scan shows gas and the other tissue. A loss over
