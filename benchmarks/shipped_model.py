@@ -1,8 +1,9 @@
 """The figures of the CBCT model card.
 
-Usage: python benchmarks/shipped_model.py CASE [--model DIR]
+Usage: python benchmarks/shipped_model.py CASE [--correct CT ...] [--model DIR]
 
 CASE is a folder with cbct, ct, mask and stable, each as .nii.gz. The model is given the CBCT alone.
+Each CT after --correct is given to the model as it is, to see how much a correct scan gets spoiled.
 """
 
 import argparse
@@ -15,30 +16,34 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from synthct.io.scans import read_scan
+from synthct.geometry import Scan
+from synthct.io.scans import read_scan, write_scan
 from synthct.metrics import score
+from synthct.phantom import draw_phantom
 from synthct.profiles import DEFAULT_PROFILE, PROFILES
 
 TISSUES_HU = {"lung and gas": (-np.inf, -300), "fat": (-300, -30), "soft tissue": (-30, 220), "bone": (220, np.inf)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", type=Path)
-    parser.add_argument("--model")
-    arguments = parser.parse_args()
+def predict(scan: Scan, model: str | None) -> tuple[np.ndarray, float]:
+    """The synthetic CT, and the command's seconds."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = ["predict", "cbct", arguments.case / "cbct.nii.gz", "-o", Path(scratch) / "sct.nii.gz"]
+        source, result = Path(scratch) / "cbct.nii.gz", Path(scratch) / "sct.nii.gz"
+        write_scan(source, scan)
+        command = [sys.executable, "-m", "synthct", "predict", "cbct", str(source), "-o", str(result)]
         started = time.monotonic()
-        model = ["--model", arguments.model] if arguments.model else []
-        subprocess.run([sys.executable, "-m", "synthct", *command, *model], check=True, capture_output=True)
-        print(f"Prediction, with start-up: {time.monotonic() - started:.1f} s")
-        sct = read_scan(Path(scratch) / "sct.nii.gz")
-    cbct, ct, mask, stable = (
-        read_scan(arguments.case / f"{n}.nii.gz").values for n in ("cbct", "ct", "mask", "stable")
-    )
+        subprocess.run(command + (["--model", model] if model else []), check=True, capture_output=True)
+        seconds = time.monotonic() - started
+        return read_scan(result).values, seconds
 
-    for name, values in {"synthetic CT": sct.values, "uncorrected": cbct, "all water": np.zeros_like(ct)}.items():
+
+def report_case(case: Path, model: str | None) -> None:
+    scan = read_scan(case / "cbct.nii.gz")
+    ct, mask, stable = (read_scan(case / f"{name}.nii.gz").values for name in ("ct", "mask", "stable"))
+    sct, seconds = predict(scan, model)
+    print(f"Prediction, with start-up: {seconds:.1f} s")
+
+    for name, values in {"synthetic CT": sct, "uncorrected": scan.values, "all water": np.zeros_like(ct)}.items():
         print(name)
         for region, inside in {"stable": stable, "mask": mask}.items():
             scores = score(values, ct, inside, PROFILES[DEFAULT_PROFILE])
@@ -50,12 +55,39 @@ def main() -> None:
         print("  mean error in stable:", ", ".join(f"{tissue} {error.mean():+.0f}" for tissue, error in errors.items()))
 
     interior = ndimage.binary_erosion(mask, np.ones((21, 21, 1)))
-    labels, _ = ndimage.label((cbct < -800) & (ct > -200) & interior)
-    pocket = sct.values[labels == 1 + np.bincount(labels.ravel())[1:].argmax()]
+    labels, _ = ndimage.label((scan.values < -800) & (ct > -200) & interior)
+    pocket = sct[labels == 1 + np.bincount(labels.ravel())[1:].argmax()]
     print(
-        f"Largest gas pocket that the CT lacks ({pocket.size * sct.spacing_mm.prod() / 1000:.0f} ml): mean "
-        f"{pocket.mean():.0f} HU, {(pocket < -500).mean():.1%} of it below −500 HU"
+        f"Largest gas pocket that the CT lacks ({pocket.size * scan.spacing_mm.prod() / 1000:.0f} ml): mean "
+        f"{pocket.mean():.0f} HU, highest {pocket.max():.0f} HU"
     )
+
+
+def report_phantom(model: str | None) -> None:
+    phantom = draw_phantom()
+    inside, ct = phantom.mask.values > 0, phantom.ct.values
+    answers = {"synthetic CT": predict(phantom.cbct, model)[0], "uncorrected": phantom.cbct.values, "all water": 0}
+    print("Phantom MAE:", ", ".join(f"{name} {np.abs(v - ct)[inside].mean():.0f}" for name, v in answers.items()))
+
+
+def report_correct_ct(path: Path, model: str | None) -> None:
+    ct = read_scan(path)
+    sct = predict(ct, model)[0]
+    inside = sct > -1024
+    error, water = np.abs(sct - ct.values)[inside].mean(), np.abs(ct.values[inside]).mean()
+    print(f"{path.name}, already correct: MAE {error:.0f} HU in the outline; all water {water:.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("case", type=Path)
+    parser.add_argument("--correct", type=Path, nargs="+", default=[], metavar="CT")
+    parser.add_argument("--model")
+    arguments = parser.parse_args()
+    report_case(arguments.case, arguments.model)
+    report_phantom(arguments.model)
+    for path in arguments.correct:
+        report_correct_ct(path, arguments.model)
 
 
 if __name__ == "__main__":

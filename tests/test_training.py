@@ -219,6 +219,13 @@ def test_settings_mean_what_was_typed(train, case, text, encoding, tmp_path):
     assert (settings["l1_learning_rate"], settings["flips"]) == (0.001, False)
 
 
+@pytest.mark.parametrize("text", ["Linac #2, 50% dose", "$1 + 1", "@home", "%seed", "2024"])
+def test_a_stated_source_is_recorded_as_typed(train, case, text, tmp_path):
+    train(case, tmp_path / "run", **L1, max_steps=1, data_source=text).ok()
+
+    assert read(tmp_path / "run/model.json")["data"]["source"] == text
+
+
 def test_a_failed_download_is_announced_and_refused_before_training(train, cohort, tmp_path, monkeypatch):
     def offline(*_):
         raise ConnectionError

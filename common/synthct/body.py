@@ -108,8 +108,7 @@ def _cavities_cut_open(body: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     Air around the patient borders that edge for at least as long as it borders the skin, whereas a
     cavity is mostly surrounded by tissue.
     """
-    shadow = body.any(axis=2)
-    view = _enclosing_disc(shadow, spacing_mm, RIM_MM)
+    view = _enclosing_disc(body.max(axis=2), spacing_mm, RIM_MM)
     edge = view & ~ndimage.binary_erosion(view)
     cavities = np.zeros_like(body)
     for k in np.flatnonzero(body.any(axis=(0, 1))):

@@ -109,7 +109,7 @@ class Evaluation:
             if len(cases) > 1:
                 raise Refusal(f"{self.mask} is not a folder, and a cohort needs a mask for each case. Name a folder.")
             return {cases[0].name: self.mask}
-        owners = cases if self.mask in (None, self.ct) else find_cases(self.mask, "mask")  # type: ignore[arg-type]
+        owners = cases if self.mask in (None, self.ct) else find_cases(self.mask, "mask")
         known = {case.name: case.files.get("mask") for case in owners}
         masks = {case.name: known.get(case.name) for case in cases}
         if missing := [name for name, mask in masks.items() if mask is None]:

@@ -1,5 +1,6 @@
 """Running a 2D network over a volume."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,11 +23,11 @@ class WholeSliceInferer(SliceInferer):
 
     Args:
         mixed_precision: On a GPU, use float16 where it stays finite and float32 where it does not.
-        progress: Show a progress bar for volumes.
+        progress: Show a progress bar, on a terminal.
     """
 
     def __init__(self, mixed_precision: bool = True, progress: bool = False) -> None:
-        super().__init__(spatial_dim=2, roi_size=(-1, -1), overlap=0, progress=progress)
+        super().__init__(spatial_dim=2, roi_size=(-1, -1), overlap=0, progress=progress and sys.stderr.isatty())
         self.mixed_precision = mixed_precision
 
     def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:

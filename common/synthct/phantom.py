@@ -69,6 +69,5 @@ def draw_phantom(
     scatter = 60 * ndimage.gaussian_filter(body.astype(float), (10 / spacing_mm[0], 10 / spacing_mm[1], 0)) ** 4
     signal = (ct + 1000) * shading * 0.93 + scatter
     cbct = np.maximum(signal + random.normal(0, 18, shape) * (signal > 30), 0) - 1000
-    return Phantom(
-        *(Scan(np.rint(values).astype(np.int16), affine) for values in (cbct, ct)), Scan(body.astype(np.uint8), affine)
-    )
+    cbct_scan, ct_scan = (Scan(np.rint(values).astype(np.int16), affine) for values in (cbct, ct))
+    return Phantom(cbct_scan, ct_scan, Scan(body.astype(np.uint8), affine))

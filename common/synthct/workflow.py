@@ -10,6 +10,7 @@ import json
 import logging
 import re
 import sys
+from collections import UserString
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +37,9 @@ def run_job() -> None:
     log_to_stderr()
     with exit_on_error():
         config = dict(workflow.parser.get())
-        for key in filter(PATH_ID.fullmatch, config):  # MONAI has read each "#" in them as its separator "::"
-            config[key] = json.loads(json.dumps(config[key], default=str).replace("::", "#"))
+        for key in config:
+            if PATH_ID.fullmatch(key) or key in TEXT_IDS:  # MONAI has read each "#" in them as its separator "::"
+                config[key] = json.loads(json.dumps(config[key], default=str).replace("::", "#"))
         run_config(workflow.config_root_path, config)
 
 
@@ -103,6 +105,8 @@ def _refuse_unknown(config: Config, defaults: Config) -> None:
 
 def _typed(key: str, value: Any, default: Any) -> Any:
     """A value as it was meant. YAML takes ``1e-4`` for text, and MONAI's command line ``false`` too."""
+    if key in TEXT_IDS:  # MONAI would take a plain string's $, @, % and # for its own syntax
+        return value if value is None else UserString(value)
     if isinstance(value, str) and value.startswith(("@", "$", "%")):
         return value
     if PATH_ID.fullmatch(key) and value not in (None, "null") and not isinstance(value, dict):
@@ -113,8 +117,6 @@ def _typed(key: str, value: Any, default: Any) -> Any:
                 for folder in folders
             ]
         return Path(str(value)).expanduser()
-    if key in TEXT_IDS:
-        return value if value is None else str(value)
     if isinstance(value, tuple):
         value = list(value)
     if isinstance(value, str) and (not isinstance(default, str) or default.startswith("@")):

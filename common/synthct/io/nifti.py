@@ -18,7 +18,7 @@ MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
 def read(path: Path) -> Scan:
     try:
-        with ImageOpener(path) as stream:
+        with ImageOpener(str(path)) as stream:
             # By content: nibabel's own look-up stumbles over an extension in mixed case.
             kind = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(stream.read(540)) else nib.Nifti1Image
             stream.seek(0)

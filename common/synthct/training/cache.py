@@ -87,7 +87,7 @@ def _prepare(entry: Path, data: Data, slicing: Slicing, keep_native: bool) -> No
     volumes = {key: as_scan(data[key]).oriented().values[..., shown[0] : shown[-1] + 1] for key in keys}
 
     scans = [key for key in ("image", "label") if key in volumes]
-    normalised = NormalizeHUd(scans, slicing.window_hu)(dict(volumes))
+    normalised = NormalizeHUd(scans, slicing.window_hu)({key: volumes[key] for key in scans})
     channels = [np.asarray(normalised[key]) for key in scans]
     if "label" in volumes:
         channels.append(volumes["body"] & ~volumes["comparable"])
@@ -100,7 +100,7 @@ def _prepare(entry: Path, data: Data, slicing: Slicing, keep_native: bool) -> No
     if "label" in volumes:
         # The ring of air around the body counts too, because the way back to the scan's grid reads it.
         planes[:, 2] = ndimage.maximum_filter(useful, (1, 3, 3)) & (planes[:, 2] < MAX_DOUBT)
-        useful &= (planes[:, 2] > 0) & volumes["comparable"].any(axis=(0, 1))[:, None, None]
+        useful &= (planes[:, 2] > 0) & volumes["comparable"].max(axis=(0, 1))[:, None, None]
     slices = np.flatnonzero(useful.sum(axis=(1, 2)) * slicing.spacing_mm**2 >= FEWEST_PIXELS_MM2).tolist()
     if not slices:
         raise Refusal("No slice shows enough of the body to learn from. Check the scans and the mask.")

@@ -35,7 +35,7 @@ class Crops(Dataset[Crop]):
 
     def __getitem__(self, index: int) -> Crop:
         random = np.random.default_rng([*self.seed, index])
-        stack = self.stacks[random.integers(len(self.stacks))]
+        stack = self.stacks[int(random.integers(len(self.stacks)))]
         planes = stack.planes()[random.choice(stack.slices)]
         centres = np.argwhere(planes[0] > 0 if not self.paired else (planes[0] > 0) & (planes[2] > 0))
         top, left = np.clip(random.choice(centres) - self.size // 2, 0, np.array(planes.shape[1:]) - self.size)

@@ -65,7 +65,7 @@ class TrainingData:
         )
         run.keep_split(describe(split, train, validation))
         counts = [
-            f"{sum(len(s.slices) for s in side)} slices of {len(side)} case{'s' * (len(side) > 1)}"
+            f"{_counted(sum(len(s.slices) for s in side), 'slice')} of {_counted(len(side), 'case')}"
             for side in (train, validation)
         ]
         shared = {s.patient for s in split.train} & {s.patient for s in split.validation}
@@ -79,8 +79,8 @@ class TrainingData:
         """The data's part of ``model.json``, added to that of an earlier model. It holds no names and no paths."""
         sources = split.train + split.validation
         fingerprints = {digest for s in sources for key, digest in s.hashes.items() if key != "mask"}
-        anatomy = self.anatomy or ", ".join(sorted({s.region or "not stated" for s in sources}))
-        origin, patients = self.source or "not stated", len({s.patient for s in split.train})
+        anatomy = str(self.anatomy or ", ".join(sorted({s.region or "not stated" for s in sources})))
+        origin, patients = str(self.source or "not stated"), len({s.patient for s in split.train})
         if earlier is not None:
             known = set(earlier["data"]["fingerprints"])
             new_patients = {s.patient for s in split.train} - {s.patient for s in sources if s.hashes["image"] in known}
@@ -91,3 +91,7 @@ class TrainingData:
                 origin = earlier["data"]["source"]
         data = {"source": origin, "patients": patients, "fingerprints": sorted(fingerprints)}
         return {"modality": self.modality, "anatomy": anatomy, "data": data}
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

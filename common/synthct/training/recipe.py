@@ -74,7 +74,7 @@ class Recipe:
         if self.max_steps is not None:
             check_number("max_steps", self.max_steps, 1, whole=True)
         self.by_name: Mapping[str, Stage] = {stage.name: stage for stage in self.known_stages}
-        for name in self.stages or [None]:
+        for name in self.stages or [""]:
             check_choice("A stage", name, self.by_name)
         if list(self.stages) != [name for name in self.by_name if name in self.stages]:
             raise Refusal(f"stages is {self.stages}. Name each at most once, in the order {', '.join(self.by_name)}.")
@@ -177,7 +177,7 @@ class Recipe:
         pace = Pace(steps, seconds)
         seed = (self.seed, list(self.by_name).index(stage.name))
         crops = Crops(train, stage.paired, self.slicing.crop_pixels, stage.augmentation, seed, steps * stage.batch_size)
-        about = self.data.about(split, earlier and earlier.description) | {
+        about = self.data.about(split, earlier.description if earlier else None) | {
             "purpose": SYNTHESIS if stage.paired else PRETRAINING,
             "network": self.network_description,
         }

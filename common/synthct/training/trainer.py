@@ -91,13 +91,8 @@ class StageTrainer(SupervisedTrainer):
             optim_set_to_none=True,
             accumulation_steps=stage.batch_size // micro,
         )
-        self.stage, self.kept_network, self.validator, self.pace, self.options = (
-            stage,
-            network,
-            validator,
-            pace,
-            options,
-        )
+        self.stage, self.kept_network, self.validator = stage, network, validator
+        self.pace, self.options = pace, options
         self.folder, self.checkpoint, self.report, self.on_best = folder, checkpoint, report, on_best
         if checkpoint.step:
             module.load_state_dict(checkpoint.module)

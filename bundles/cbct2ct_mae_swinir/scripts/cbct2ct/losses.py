@@ -47,7 +47,5 @@ class PerceptualLoss(nn.Module):
         label = target[:, :1]
         # Where a pixel does not count, the output is taken to be right.
         pairs = zip(self.features(torch.where(target[:, 1:] > 0, output, label)), self.features(label), strict=True)
-        distance = torch.stack([(ours.float() - theirs.float()).abs().mean((1, 2, 3)) for ours, theirs in pairs]).mean(
-            0
-        )
-        return masked_l1(output, target) + self.feature_weight * distance
+        distances = [(ours.float() - theirs.float()).abs().mean((1, 2, 3)) for ours, theirs in pairs]
+        return masked_l1(output, target) + self.feature_weight * torch.stack(distances).mean(0)

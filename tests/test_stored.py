@@ -1,0 +1,42 @@
+"""What earlier releases wrote must still open. The files in ``stored/`` are never made again.
+
+Each format version has a drawn ``case``, a model of each network with the ``sct`` that it gave for
+that case, and a ``run`` on that case that was interrupted after two of its last stage's four steps.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from support import read, same_weights, weights
+from synthct.io.scans import read_scan
+
+VERSIONS = sorted(Path(__file__).with_name("stored").glob("v*"))
+
+
+@pytest.mark.parametrize("network", ["swinir", "swinv2_gp", "cnn"])
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_model_gives_the_hu_that_it_gave(predict, stored, network):
+    cbct, then = read_scan(stored / "case/cbct.nii.gz"), read_scan(stored / network / "sct.nii.gz").values
+    inside = ndimage.binary_erosion(then > -1024, np.ones((5, 5, 1)))
+
+    now = predict(cbct, "--model", stored / network).values
+
+    assert np.abs(then - cbct.values)[inside].mean() > 50  # so a network that did nothing would fail
+    assert np.abs(now - then)[inside].max() < 1
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_run_resumes_with_its_history_and_its_optimiser(synthct, stored, tmp_path):
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+
+    outcome = synthct("train", "cbct", "--data", stored / "case", "-o", run, "--resume").ok()
+
+    assert "finetune_l1 resumes at step 2" in outcome.stderr
+    assert same_weights(weights(run / "pretrain"), weights(stored / "run/pretrain"))
+    assert [scores["step"] for scores in read(run / "finetune_l1/result.json")["history"]] == [2, 4]
+    assert torch.load(run / "finetune_l1/last.pt")["optimizer"]["param_groups"][0]["step"] == 4
