@@ -3,10 +3,11 @@ import pytest
 from scipy import ndimage
 
 from support import ball, changed, positions_lps_mm
-from synthct.body import moved_gas, outline_body
+from synthct.body import outline_body
 from synthct.calibration import to_hu
 from synthct.errors import Refusal
 from synthct.geometry import Scan
+from synthct.pairs import moved_gas
 from synthct.phantom import draw_phantom
 
 

@@ -67,6 +67,17 @@ def test_evaluate_predicts_and_scores(cohort, tmp_path):
     assert float(rows[0]["mae"]) == pytest.approx(np.abs(sct - ct)[mask > 0].mean(), abs=1e-3)
 
 
+def test_evaluate_tells_how_to_score_a_cohort_with_a_bad_case(cohort, tmp_path):
+    (shutil.copytree(cohort, tmp_path / "cases") / "boris/cbct.nii.gz").write_text("no scan")
+    folders = {"dataset_dir": "cases", "output_dir": "out"}
+
+    run_bundle("evaluate", ["evaluate.yaml"], tmp_path, **folders).refused("boris", "--prediction_dir out")
+    run_bundle("evaluate", ["evaluate.yaml"], tmp_path, **folders, prediction_dir="out").ok()
+
+    summary = read(tmp_path / "out/summary.json")
+    assert (list(summary["cases"]), summary["cases_without_sct"]) == (["anna", "chen"], ["boris"])
+
+
 @pytest.mark.parametrize(
     ("config", "settings", "cause"),
     [

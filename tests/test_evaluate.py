@@ -94,3 +94,12 @@ def test_what_cannot_be_scored_is_refused(synthct, phantom, case, tmp_path):
     synthct("evaluate", ct, "--ct", ct, "--mask", tmp_path / "empty.nii").refused("empty")
     synthct("evaluate", ct, "--ct", ct, "--mask", ct).refused("not a mask's")
     synthct("evaluate", tmp_path, "--ct", case).refused("no synthetic CT")
+
+
+@pytest.mark.parametrize("offset", [0, 1024])
+def test_a_reference_that_is_not_in_hu_is_pointed_out(synthct, phantom, case, offset, tmp_path):
+    write_scan(tmp_path / "ct.nii", Scan(phantom.ct.values + offset, phantom.ct.affine))
+
+    outcome = synthct("evaluate", case / "cbct.nii.gz", "--ct", tmp_path / "ct.nii", "--mask", case / "mask.nii.gz")
+
+    assert ("not to be in HU" in outcome.ok().stderr) == bool(offset)

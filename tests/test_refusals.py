@@ -97,6 +97,13 @@ def test_a_mask_that_does_not_fit(refuses, phantom, shift_mm, cause, tmp_path):
     refuses(wide, "--mask", tmp_path / "mask.nii", cause=cause)
 
 
+@pytest.mark.parametrize(("offset", "factor", "given"), [(1000, 1, -1000), (0, 1, 0), (1000, 4, 0)])
+def test_an_air_value_that_the_scan_contradicts(refuses, phantom, offset, factor, given):
+    scan = Scan((phantom.cbct.values + offset) * factor, phantom.cbct.affine)
+
+    refuses(scan, f"--air-value={given}", cause=f"Air cannot be at {given}")
+
+
 def test_paths_and_options(refuses, synthct, case, tmp_path):
     refuses(tmp_path / "absent.nii", cause="does not exist")
     refuses(case, cause="does not read DICOM")

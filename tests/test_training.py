@@ -53,7 +53,7 @@ def test_each_stage_starts_from_the_best_weights_of_the_one_before(train, cohort
 
 
 def test_finetuning_takes_the_pretrained_body_with_a_zeroed_head(train, cohort, tmp_path):
-    train(cohort, tmp_path / "run", stages="[pretrain,finetune_l1]", l1_learning_rate=0).ok()
+    train(cohort, tmp_path / "run", stages="pretrain, finetune_l1", l1_learning_rate=0).ok()
 
     pretrained, taken = weights(tmp_path / "run/pretrain"), weights(tmp_path / "run")
     for name, tensor in taken.items():
@@ -68,6 +68,14 @@ def test_init_dir_starts_a_new_run_from_a_model_of_the_same_shape(train, cohort,
 
     assert same_weights(weights(tmp_path / "run"), weights(finished_run))
     assert not (tmp_path / "other").exists()
+
+
+def test_a_stage_that_does_harm_says_so(train, cohort, finished_run, tmp_path):
+    outcome = train(cohort, tmp_path / "run", **L1, l1_learning_rate=1, init_dir=finished_run).ok()
+
+    start_mae = read(tmp_path / "run/finetune_l1/result.json")["start_mae"]
+    assert start_mae == pytest.approx(read(finished_run / "model.json")["training"][-1]["best"]["mae"])
+    assert f"started from score {start_mae:.1f} HU, which is better" in outcome.stderr
 
 
 @pytest.mark.parametrize("network", ["swinir", "swinv2_gp", "cnn"])
@@ -159,6 +167,22 @@ def test_minutes_that_cannot_hold_a_step_are_refused(train, cohort, tmp_path, mo
     train(cohort, tmp_path / "run", "--minutes", 1).refused("One step of each stage takes")
 
     assert not (tmp_path / "run").exists()
+
+
+def test_a_stage_of_many_hours_is_announced(train, case, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "seconds_per_pixel", lambda *_: 1.0)
+
+    assert "roughly 9 hours" in train(case, tmp_path / "run", **L1, minutes="null").ok().stderr
+
+
+def test_a_pair_that_is_flipped_is_named(train, cohort, tmp_path):
+    data = shutil.copytree(cohort, tmp_path / "data")
+    ct = read_scan(data / "boris/ct.nii.gz")
+    write_scan(data / "boris/ct.nii.gz", Scan(ct.values[:, ::-1], ct.affine))
+
+    lines = train(data, tmp_path / "run", **L1, max_steps=1).ok().stderr.splitlines()
+
+    assert ["boris" in line for line in lines if "share little structure" in line] == [True]
 
 
 def test_pretraining_needs_no_pairs_but_finetuning_does(train, phantom, tmp_path):

@@ -21,7 +21,6 @@ THINNEST_PART_MM = 5.0  # couch shells, head masks and wires are thinner
 THINNEST_CORE_MM = 18.0  # and couch boards are thinner than this
 SMALLEST_PART_SHARE = 0.02  # of the largest part's volume; an arm is more
 RIM_MM = 4.0
-DARK_RIM_MM = 12.0
 IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None] & np.array([False, True, False])
 
 
@@ -134,16 +133,6 @@ def _enclosing_disc(marked: np.ndarray, spacing_mm: np.ndarray, less_mm: float =
     )
     pixels = (np.moveaxis(np.indices(marked.shape), 0, -1) - corner) * spacing_mm
     return np.linalg.norm(pixels - fit.x, axis=-1) <= fit.fun - less_mm
-
-
-def moved_gas(cbct: Scan, ct_hu: np.ndarray, body: np.ndarray, margin_mm: float = 2.0) -> np.ndarray:
-    """Voxels where one scan of a pair shows gas or lung and the other shows tissue, widened by a margin."""
-    density = relative_density(cbct)
-    # Shading can darken the tissue under the skin faster than the level follows. That is to be learned, and is no gas.
-    gas = density < np.where(widened(~body, DARK_RIM_MM, cbct.spacing_mm), SKIN_SHARE, 0.65)
-    # Between the two thresholds of each scan lie partial volumes, on which the pair does not clearly disagree.
-    differs = (gas & (ct_hu > -200)) | ((density > 0.75) & (ct_hu < -300))
-    return widened(differs, margin_mm, cbct.spacing_mm)
 
 
 def count_gaps_in_body(unknown: np.ndarray, body: np.ndarray, spacing_mm: np.ndarray) -> int:

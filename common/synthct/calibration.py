@@ -22,6 +22,8 @@ def to_hu(scan: Scan, air_value: float | None = None) -> Scan:
     fill = _corner_fill(sample)
     if air_value is None:
         air_value = stored_air_value(sample)
+    else:
+        _check_air_value(sample, air_value)
     values = scan.values + np.float32(AIR_HU - air_value)
     # Resampling often pads with 0, which in HU is water.
     if fill is not None and fill > air_value + 300 and (sample < air_value + 300).any():
@@ -38,6 +40,36 @@ def require_hu(ct: Scan) -> None:
 
 def stored_air_value(sample: np.ndarray) -> float:
     """−1000, 0 or 24, from both the lowest values and the tissue level, since a small view may hold no air."""
+    low, tissue = _levels(sample)
+    if low < -20 and _tissue_fits_hu(low, tissue):
+        return AIR_HU
+    if low > -250 and _looks_like_mr(np.nan_to_num(sample, posinf=0).clip(0)):
+        raise Refusal("The scan looks like an MR, not a CBCT: its soft tissue is far from uniform. Give a CBCT.")
+    if low > -250 and max(350, 0.5 * low + 350) <= tissue < 1600:
+        return 24.0 if 12 < low < 36 else 0.0  # 24 is HU + 1024
+    raise Refusal(
+        f"The scan's grey scale cannot be told: its lowest values are near {low:.4g} and its tissue near "
+        f"{tissue:.4g}, which fits neither HU nor HU + 1000. If it is a CBCT with water about 1000 above air, "
+        "give air's value with --air-value (air_value in a config)."
+    )
+
+
+def _check_air_value(sample: np.ndarray, air_value: float) -> None:
+    in_hu = sample + (AIR_HU - air_value)
+    if (in_hu > AIR_HU + 300).any() and _tissue_fits_hu(*_levels(in_hu)):
+        return
+    raise Refusal(
+        f"Air cannot be at {air_value:g} in this scan: its tissue does not lie about 1000 above that. "
+        "Leave out --air-value (air_value in a config), or correct it."
+    )
+
+
+def _tissue_fits_hu(low: float, tissue: float) -> bool:
+    return -650 < tissue < (600 if low < -600 else 350)
+
+
+def _levels(sample: np.ndarray) -> tuple[float, float]:
+    """The lowest values that are not padding, and the level of bulky soft tissue."""
     known = sample[np.isfinite(sample) & (sample > PADDING_BELOW)]
     if known.size == 0 or known.min() == known.max():
         raise Refusal("The scan is blank: it holds one value throughout. Check that it is the right file.")
@@ -50,20 +82,9 @@ def stored_air_value(sample: np.ndarray) -> float:
     if bright.size == 0:
         raise Refusal("The scan is blank: it shows only air. Check that it is the right file.")
     tissue = float(np.percentile(bright, 75))
-
     if low < -600 and tissue > 350:  # air at 0 inside padding at −1000 has nothing between the two
         low = float(np.percentile(known[known > floor], 0.1))
-    if low < -20 and -650 < tissue < (600 if low < -600 else 350):
-        return AIR_HU
-    if low > -250 and _looks_like_mr(np.clip(sample, 0, None)):
-        raise Refusal("The scan looks like an MR, not a CBCT: its soft tissue is far from uniform. Give a CBCT.")
-    if low > -250 and max(350, 0.5 * low + 350) <= tissue < 1600:
-        return 24.0 if 12 < low < 36 else 0.0  # 24 is HU + 1024
-    raise Refusal(
-        f"The scan's grey scale cannot be told: its lowest values are near {low:.4g} and its tissue near "
-        f"{tissue:.4g}, which fits neither HU nor HU + 1000. If it is a CBCT with water about 1000 above air, "
-        "give air's value with --air-value (air_value in a config)."
-    )
+    return low, tissue
 
 
 def _sample(scan: Scan) -> np.ndarray:

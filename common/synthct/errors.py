@@ -17,6 +17,10 @@ class Refusal(SynthctError):
     exit_status = 2
 
 
+class CasesRefused(Refusal):
+    """Some of a cohort's cases were refused, and the others are done."""
+
+
 @contextmanager
 def plain_errors(about: object = None) -> Iterator[None]:
     """Raise our own errors bare, since MONAI wraps whatever a transform or component raises.

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from synthct.checks import check_given
 from synthct.cohort import Case, find_cases, scans_below
-from synthct.errors import Refusal, plain_errors
+from synthct.errors import CasesRefused, Refusal, plain_errors
 from synthct.files import check_output, written_whole
 from synthct.io.formats import scan_stem
 from synthct.io.scans import read_counterpart, read_mask, read_scan
@@ -38,6 +38,10 @@ def score_files(sct_file: Path, ct_file: Path, mask_file: Path | None, profile_n
             raise Refusal(
                 f"{path} has {count} non-finite voxels (NaN or infinite) where it is scored. Export it again."
             )
+    if ct.values.min() > -100 and np.median(ct.values[mask]) > 700:
+        logger.warning(
+            f"{ct_file} seems not to be in HU: it has no air, and its tissue is near 1000. Check its export."
+        )
     return score(sct, ct.values, mask, profile), mae(np.zeros_like(sct), ct.values, mask, profile)
 
 
@@ -140,7 +144,12 @@ class CohortEvaluation:
         if self.prediction_dir is None:
             evaluation.check()
             find_cases(self.dataset_dir, "ct")
-            self.prediction()
+            try:
+                self.prediction()
+            except CasesRefused as refusal:
+                raise Refusal(
+                    f"{refusal} Nothing was scored. To score the others, add --prediction_dir {self.output_dir}."
+                ) from None
         evaluation()
 
 

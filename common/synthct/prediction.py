@@ -12,7 +12,7 @@ from monai.transforms import Compose
 
 from synthct.checks import check_given
 from synthct.cohort import find_cases
-from synthct.errors import Refusal, plain_errors
+from synthct.errors import CasesRefused, Refusal, plain_errors
 from synthct.files import check_output
 from synthct.io.formats import WRITABLE, input_suffix, output_suffix, scan_stem
 from synthct.io.scans import write_scan
@@ -92,7 +92,9 @@ class Prediction:
             else:
                 print(output, flush=True)
         if refused:
-            raise Refusal(f"{len(refused)} of {len(work)} cases were refused, as told above: {', '.join(refused)}.")
+            raise CasesRefused(
+                f"{len(refused)} of {len(work)} cases were refused, as told above: {', '.join(refused)}."
+            )
 
     def _work(self) -> dict[Path, dict[str, Path]]:
         """The inputs of each output."""

@@ -119,6 +119,8 @@ def _typed(key: str, value: Any, default: Any) -> Any:
         return Path(str(value)).expanduser()
     if isinstance(value, tuple):
         value = list(value)
+    if isinstance(value, str) and isinstance(default, list) and not value.startswith("["):
+        value = f"[{value}]"
     if isinstance(value, str) and (not isinstance(default, str) or default.startswith("@")):
         try:
             value = yaml.safe_load(value)

@@ -27,7 +27,8 @@ def input_suffix(path: Path) -> str:
         raise Refusal(f"{path} does not exist. Check the path.")
     if path.is_dir():
         raise Refusal(
-            f"{path} is a folder, and this version does not read DICOM. Name a NIfTI, MetaImage or NRRD file."
+            f"{path} is a folder, and this version does not read DICOM. Name a NIfTI, MetaImage or NRRD file. "
+            "For a folder of cases, run the bundle's inference.yaml."
         )
     if (suffix := scan_suffix(path)) is None:
         raise Refusal(f"{path} is not a NIfTI, MetaImage or NRRD file. Name one that ends in {', '.join(READABLE)}.")

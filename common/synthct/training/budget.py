@@ -1,5 +1,6 @@
 """Fitting a recipe into a given time."""
 
+import logging
 import math
 import time
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ SLACK = 0.05  # the clock may lead the steps by this share of a stage before it 
 STEP_PER_FORWARD = 4.0  # a training step's cost in forward passes, with checkpointing
 VALIDATION_SHARE = 0.02  # of the whole time, for one validation
 OVERHEAD_SECONDS = 12.0  # starting Python, and writing the model
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -62,3 +65,12 @@ def seconds_per_pixel(network: torch.nn.Module, side: int, device: torch.device)
         started = time.monotonic()
         network(torch.zeros(1, 1, side, side, device=device)).sum().item()
     return (time.monotonic() - started) / side**2
+
+
+def warn_if_slow(network: torch.nn.Module, side: int, crops: int) -> None:
+    """Tell of a stage that will take hours on this CPU, before its first step has shown that."""
+    hours = STEP_PER_FORWARD * seconds_per_pixel(network, 32, torch.device("cpu")) * side**2 * crops / 3600
+    if hours > 3:
+        logger.warning(
+            f"This stage will take roughly {hours:.0f} hours. Consider a GPU, the small preset or --minutes."
+        )

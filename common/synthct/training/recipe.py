@@ -16,12 +16,12 @@ from synthct.errors import Refusal
 from synthct.files import write_json
 from synthct.model import PRETRAINING, SYNTHESIS, Model, NetworkBuilder, Slicing, load_model, save_model
 from synthct.profiles import get_profile
-from synthct.training.budget import Budget, Pace, seconds_per_pixel
+from synthct.training.budget import Budget, Pace, seconds_per_pixel, warn_if_slow
 from synthct.training.cache import Stack
 from synthct.training.checkpoint import Checkpoint
 from synthct.training.crops import Crops
 from synthct.training.data import TrainingData
-from synthct.training.report import Report
+from synthct.training.report import Report, log_outcome
 from synthct.training.run_folder import RESULT, RunFolder
 from synthct.training.split import Split
 from synthct.training.stage import Stage
@@ -174,7 +174,8 @@ class Recipe:
         train = [stack for stack in train if stack.is_paired or not stage.paired]
         volumes = len(train) if stage.paired else sum(1 + stack.is_paired for stack in train)
         steps = min(stage.length(volumes), self.max_steps or 2**62)
-        pace = Pace(steps, seconds)
+        if self.minutes is None and self.options.device.type == "cpu":
+            warn_if_slow(self.network, self.slicing.crop_pixels, steps * stage.batch_size)
         seed = (self.seed, list(self.by_name).index(stage.name))
         crops = Crops(train, stage.paired, self.slicing.crop_pixels, stage.augmentation, seed, steps * stage.batch_size)
         about = self.data.about(split, earlier.description if earlier else None) | {
@@ -196,21 +197,23 @@ class Recipe:
             history = [*(earlier.description["training"] if earlier else []), summary()]
             save_model(folder, checkpoint.best_weights, self.slicing, about | {"training": history})
 
+        validator, began, start_mae = self._validator(stage, module, validation, crops), time.monotonic(), None
+        if earlier is not None and makes_ct and stage.paired:
+            is_own = stage.name != self.stages[0]  # then it was scored on these very slices
+            start_mae = (earlier.description["training"][-1]["best"] if is_own else validator.scores())["mae"]
+        pace = Pace(steps, seconds - (time.monotonic() - began))
+
         folder.mkdir(exist_ok=True)
         title = f"{stage.name} ({list(self.stages).index(stage.name) + 1}/{len(self.stages)})"
         progress = pace.progress(checkpoint.step, checkpoint.seconds)
         with closing(Report(self.output_dir / "tensorboard" / stage.name, title, checkpoint.step, progress)) as report:
-            validator = self._validator(stage, module, validation, crops)
             StageTrainer(
                 stage, module, self.network, crops, validator, pace, self.options, folder, checkpoint, report, save_best
             ).run()
         save_best()
-        write_json(folder / RESULT, summary() | {"history": checkpoint.history, "settings": self.settings})
-        best = checkpoint.best
-        logger.info(
-            f"{stage.name}: best validation MAE {best['mae']:.1f} HU at step {best['step']}; "
-            f"its input has {best['input_mae']:.1f}."
-        )
+        details = {"start_mae": start_mae, "history": checkpoint.history, "settings": self.settings}
+        write_json(folder / RESULT, summary() | details)
+        log_outcome(stage, checkpoint.best, start_mae)
 
     def _validator(self, stage: Stage, module: torch.nn.Module, stacks: list[Stack], crops: Crops) -> Validator:
         if stage.paired:

@@ -1,11 +1,16 @@
-"""What a researcher watches: the progress bar and TensorBoard."""
+"""What a researcher watches: the progress bar, TensorBoard and each stage's outcome."""
 
+import logging
 import sys
 from pathlib import Path
 
 import torch
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
+
+from synthct.training.stage import Stage
+
+logger = logging.getLogger(__name__)
 
 
 class Report:
@@ -41,3 +46,15 @@ class Report:
     def close(self) -> None:
         self.writer.close()
         self.bar.close()
+
+
+def log_outcome(stage: Stage, best: dict[str, float], start_mae: float | None) -> None:
+    """Tell a stage's best score, beside that of doing nothing and that of the weights that it started from."""
+    where, nothing = ("", "uncorrected") if stage.paired else (" in the hidden patches", "left blank")
+    logger.info(
+        f"{stage.name}: best validation MAE{where} {best['mae']:.1f} HU at step {best['step']}; "
+        f"{best['input_mae']:.1f} {nothing}."
+    )
+    if start_mae is not None:
+        verdict = "better" if round(start_mae, 1) < round(best["mae"], 1) else "no better"
+        logger.info(f"The weights that it started from score {start_mae:.1f} HU, which is {verdict}.")

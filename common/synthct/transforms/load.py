@@ -1,12 +1,16 @@
 """Reading scans and masks into a data dictionary."""
 
+import logging
 from pathlib import Path
 
+import numpy as np
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
 from synthct.io.scans import read_counterpart, read_mask, read_scan
 from synthct.transforms.tensors import Data, as_scan, as_tensor, with_values
+
+logger = logging.getLogger(__name__)
 
 
 class LoadScand(MapTransform):
@@ -16,7 +20,13 @@ class LoadScand(MapTransform):
         data = dict(data)
         for key in self.key_iterator(data):
             path = Path(data[key])
-            data[key] = as_tensor(read_scan(path))
+            scan = read_scan(path)
+            if np.array_equal(np.abs(scan.affine), np.eye(4)):
+                logger.warning(
+                    f"{path} has 1 mm voxels at the origin, as a file has when its geometry was lost. "
+                    "If that is not the scan's true geometry, the result is wrong: convert it again."
+                )
+            data[key] = as_tensor(scan)
             data[key].meta["filename_or_obj"] = str(path)
         return data
 

@@ -7,10 +7,11 @@ import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
-from synthct.body import check_mask_fits, count_gaps_in_body, moved_gas, outline_body, widened
+from synthct.body import check_mask_fits, count_gaps_in_body, outline_body, widened
 from synthct.calibration import require_hu
 from synthct.errors import Refusal
 from synthct.geometry import Scan
+from synthct.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
 from synthct.transforms.tensors import Data, as_scan, in_order_of, with_values
 
 OUTSIDE_HU = -1024.0
@@ -89,6 +90,11 @@ class MarkComparabled(MapTransform):
         if (share := disagree[mask.values].mean()) > 0.6:
             raise Refusal(
                 f"The CBCT and the CT disagree on what is air in {share:.0%} of the mask. Register them first."
+            )
+        if (agreement := structure_agreement(cbct, ct.values, mask.values)) < LEAST_AGREEMENT:
+            logger.warning(
+                f"{data['image'].meta.get('filename_or_obj', 'The CBCT')} and its CT share little structure "
+                f"(correlation {agreement:.2f}). Check that they are registered, and that neither is flipped."
             )
         comparable = widened(mask.values, self.margin_mm, mask.spacing_mm) & body.values & np.isfinite(ct.values)
         if self.exclude_moved_gas:
