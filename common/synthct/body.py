@@ -145,9 +145,9 @@ def count_gaps_in_body(unknown: np.ndarray, body: np.ndarray, spacing_mm: np.nda
     below = ndimage.maximum_filter1d(deep, reach + 1, axis=2, origin=reach // 2, mode="constant")
     above = ndimage.maximum_filter1d(deep[..., ::-1], reach + 1, axis=2, origin=reach // 2, mode="constant")[..., ::-1]
     inside |= unknown & below & above
-    shown = np.flatnonzero(body.any(axis=(0, 1)))
+    shown, shadow = np.flatnonzero(body.any(axis=(0, 1))), body.any(axis=2)
     for k in np.setdiff1d(np.arange(shown[0], shown[-1]), shown):
-        inside[..., k] |= unknown[..., k] & body.any(axis=2)
+        inside[..., k] |= unknown[..., k] & shadow
     return int(inside.sum())
 
 

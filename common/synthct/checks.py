@@ -1,7 +1,8 @@
-"""Checks of the settings that users type."""
+"""Checks of the settings that users type, and of the versions of their stored files."""
 
 import math
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from synthct.errors import Refusal
@@ -23,3 +24,8 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 def check_given(name: str, value: Any) -> None:
     if value is None:
         raise Refusal(f"{name} is not set. Pass --{name}.")
+
+
+def check_format_version(path: Path, version: Any, readable: int) -> None:
+    if version != readable:
+        raise Refusal(f"{path} has format version {version}, and this synthct reads {readable}. Upgrade synthct.")

@@ -15,9 +15,9 @@ LEVEL_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 SHORTEST_SIDE = 97  # still one window long at the last level
 
 
-def score(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray | None, profile: Profile) -> dict[str, float]:
-    """All of a profile's metrics for two volumes in HU. With no mask, every voxel counts."""
-    mask = np.ones(ct.shape, dtype=bool) if mask is None else mask > 0
+def score(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray, profile: Profile) -> dict[str, float]:
+    """All of a profile's metrics for two volumes in HU, where the mask is above 0."""
+    mask = mask > 0
     if not mask.any():
         raise Refusal("The mask is empty. Give one that marks the body.")
     return {name: METRICS[name](sct, ct, mask, profile) for name in profile.metrics}

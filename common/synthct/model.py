@@ -12,7 +12,7 @@ import jsonschema
 import torch
 
 from synthct import __version__
-from synthct.checks import check_number
+from synthct.checks import check_format_version, check_number
 from synthct.errors import Refusal
 from synthct.files import read_json, write_json, written_whole
 
@@ -66,8 +66,8 @@ class Model:
         return f"{self.description['weights_sha256'][:12]} (anatomy: {anatomy}; patients in training: {patients})"
 
 
-def save_model(folder: Path, weights: Mapping[str, torch.Tensor], slicing: Slicing, about: Mapping[str, Any]) -> str:
-    """Write a model, and return its weights' hash. ``about`` has the remaining fields of ``model.json``."""
+def save_model(folder: Path, weights: Mapping[str, torch.Tensor], slicing: Slicing, about: Mapping[str, Any]) -> None:
+    """Write a model. ``about`` has the remaining fields of ``model.json``."""
     buffer = io.BytesIO()
     torch.save({name: tensor.cpu() for name, tensor in weights.items()}, buffer)
     digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
@@ -75,7 +75,6 @@ def save_model(folder: Path, weights: Mapping[str, torch.Tensor], slicing: Slici
         staged.write_bytes(buffer.getbuffer())
     header = {"format_version": FORMAT_VERSION, "synthct_version": __version__, "weights_sha256": digest}
     write_json(folder / DESCRIPTION, {**about, **header, "slicing": asdict(slicing)})
-    return digest
 
 
 def load_model(
@@ -143,8 +142,8 @@ def _model_folder(path: Path) -> Path:
 def _read_description(path: Path) -> dict[str, Any]:
     description = read_json(path)
     version = description.get("format_version") if isinstance(description, dict) else None
-    if version is not None and version != FORMAT_VERSION:
-        raise Refusal(f"{path} has format version {version}, and this synthct reads {FORMAT_VERSION}. Upgrade synthct.")
+    if version is not None:
+        check_format_version(path, version, FORMAT_VERSION)
     try:
         jsonschema.validate(description, read_json(Path(__file__).with_name("model.schema.json")))
     except jsonschema.ValidationError as error:

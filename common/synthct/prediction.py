@@ -14,7 +14,7 @@ from synthct.checks import check_given
 from synthct.cohort import find_cases
 from synthct.errors import CasesRefused, Refusal, plain_errors
 from synthct.files import check_output
-from synthct.io.formats import WRITABLE, input_suffix, output_suffix, scan_stem
+from synthct.io.formats import WRITABLE, input_suffix, output_suffix, scan_stem, scan_suffix
 from synthct.io.scans import write_scan
 from synthct.model import Model, Slicing
 from synthct.transforms.pipeline import postprocessing, to_slices
@@ -106,12 +106,12 @@ class Prediction:
             cases = {scan_stem(self.source): {"image": self.source}}
         if len(cases) > 1 and (self.output_file or self.mask_file):
             raise Refusal(f"{self.source} holds {len(cases)} cases, but output_file and mask_file are for one.")
+        if self.output_file is None:
+            check_given("output_dir", self.output_dir)
 
         work = {}
         for name, inputs in cases.items():
-            if self.output_file is None:
-                check_given("output_dir", self.output_dir)
-            suffix = next((s for s in WRITABLE if inputs["image"].name.lower().endswith(s)), ".nii.gz")
+            suffix = own if (own := scan_suffix(inputs["image"])) in WRITABLE else ".nii.gz"
             output = self.output_file or Path(self.output_dir or "") / name / f"sct{suffix}"
             work[output] = inputs | ({"mask": self.mask_file} if self.mask_file else {})
         if len(work) == 1:

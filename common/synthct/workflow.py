@@ -4,6 +4,7 @@ A config is one flat set of settings and a ``job``. It may name another beside i
 """
 
 import difflib
+import functools
 import importlib
 import inspect
 import json
@@ -59,8 +60,13 @@ def run_config(configs_dir: Path, config: Config) -> None:
         raise Refusal("The config has no job. Put train.yaml, inference.yaml or the like before an overlay.")
     if not (configs_dir.parent / "scripts").is_dir():
         raise Refusal(f"{configs_dir} is no bundle's configs folder. Name the bundle's own config first, then yours.")
-    config = _extended(configs_dir, config)
-    shipped = (_extended(configs_dir, read_config(path)) for path in sorted(configs_dir.glob("*.yaml")))
+    read = functools.cache(read_config)  # several configs extend the same one
+
+    def extended(own: Config) -> Config:
+        return read(configs_dir / own["extends"]) | own if "extends" in own else own
+
+    config = extended(config)
+    shipped = (extended(read(path)) for path in sorted(configs_dir.glob("*.yaml")))
     defaults = max(
         (own for own in shipped if "job" in own and own.keys() - ENTRY_IDS <= config.keys()), key=len, default=config
     )
@@ -88,10 +94,6 @@ class _Given:
 
     def __init__(self, values: Config) -> None:
         self.values = values
-
-
-def _extended(configs_dir: Path, config: Config) -> Config:
-    return read_config(configs_dir / config["extends"]) | config if "extends" in config else config
 
 
 def _refuse_unknown(config: Config, defaults: Config) -> None:

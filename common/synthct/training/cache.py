@@ -79,12 +79,12 @@ def build_cache(
 
 
 def _prepare(entry: Path, data: Data, slicing: Slicing, keep_native: bool) -> None:
-    image = as_scan(data["image"]).oriented()
+    axial = {key: as_scan(data[key]).oriented() for key in NATIVE if key in data}
+    image = axial["image"]
     shown = np.flatnonzero((image.values > OUTSIDE_HU).any(axis=(0, 1)))
     affine = image.affine.copy()
     affine[:, 3] += affine[:, 2] * shown[0]
-    keys = [key for key in NATIVE if key in data]
-    volumes = {key: as_scan(data[key]).oriented().values[..., shown[0] : shown[-1] + 1] for key in keys}
+    volumes = {key: scan.values[..., shown[0] : shown[-1] + 1] for key, scan in axial.items()}
 
     scans = [key for key in ("image", "label") if key in volumes]
     normalised = NormalizeHUd(scans, slicing.window_hu)({key: volumes[key] for key in scans})

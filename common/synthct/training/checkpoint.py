@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from synthct.checks import check_format_version
 from synthct.errors import Refusal
 from synthct.files import written_whole
 
@@ -43,8 +44,5 @@ class Checkpoint:
             stored = torch.load(path, map_location="cpu", weights_only=True)
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
             raise Refusal(f"{path} is damaged. Restore it, or delete it to start that stage again.") from None
-        if (version := stored.pop("format_version", None)) != FORMAT_VERSION:
-            raise Refusal(
-                f"{path} has format version {version}, and this synthct reads {FORMAT_VERSION}. Upgrade synthct."
-            )
+        check_format_version(path, stored.pop("format_version", None), FORMAT_VERSION)
         return cls(**stored)

@@ -81,33 +81,34 @@ class Recipe:
         self.run = RunFolder(self.output_dir)
 
     def __call__(self) -> None:
-        budget, device = Budget(self.minutes), self.options.device
+        budget = Budget(self.minutes)
         split = self.data.split(self.seed, needs_pairs=any(self.by_name[name].paired for name in self.stages))
         with self.run.claimed(self.stages, self.settings, self.resume):
-            pending = [self.by_name[name] for name in self.stages if self.run.result(name) is None]
-            if pending:
-                self._predecessor(pending[0])  # refused now, if at all
-                fetching = time.monotonic()
-                for stage in pending:
-                    stage.prepare(self.network.to(device).eval())
-                budget.spent_before += fetching - time.monotonic()  # a download is not training time
-                budget.spent_before += sum(
-                    result["seconds"] for name in self.stages if (result := self.run.result(name))
-                )
-
-                train, validation = self.data.load(split, self.slicing, self.run)
-                validation, reserve = self._fit_validation(validation, pending, budget)
-                for index, stage in enumerate(pending):
-                    checkpoint = Checkpoint.load(self.output_dir / stage.name)
-                    share = stage.time_share / sum(later.time_share for later in pending[index:])
-                    seconds = (budget.seconds_left() - reserve * len(pending[index:])) * share
-                    budget.spent_before += checkpoint.seconds
-                    self._train(stage, split, train, validation, checkpoint, seconds)
-
+            results = {name: self.run.result(name) for name in self.stages}
+            budget.spent_before += sum(result["seconds"] for result in results.values() if result)
+            if pending := [self.by_name[name] for name, result in results.items() if result is None]:
+                self._train_all(pending, split, budget)
             final = self._load(self.output_dir / self.stages[-1])
             save_model(self.output_dir, final.network.state_dict(), final.slicing, final.description)
             self.run.drop_cache()
         print(self.output_dir)
+
+    def _train_all(self, pending: list[Stage], split: Split, budget: Budget) -> None:
+        self._predecessor(pending[0])  # refused now, if at all
+        fetching = time.monotonic()
+        self.network.to(self.options.device).eval()
+        for stage in pending:
+            stage.prepare(self.network)
+        budget.spent_before += fetching - time.monotonic()  # a download is not training time
+
+        train, validation = self.data.load(split, self.slicing, self.run)
+        validation, reserve = self._fit_validation(validation, pending, budget)
+        for index, stage in enumerate(pending):
+            checkpoint = Checkpoint.load(self.output_dir / stage.name)
+            share = stage.time_share / sum(later.time_share for later in pending[index:])
+            seconds = (budget.seconds_left() - reserve * len(pending[index:])) * share
+            budget.spent_before += checkpoint.seconds
+            self._train(stage, split, train, validation, checkpoint, seconds)
 
     def _load(self, folder: Path) -> Model:
         return load_model(folder, self.build_network, self.data.modality, purpose=None)
