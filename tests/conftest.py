@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import yaml
 from hypothesis import settings
 from safetensors.torch import save_file
 
+from mr_support import TINY_MR, small_head
 from scripts.cbct2ct.vgg import VGGFeatures
 from support import TINY, Outcome, small_phantom, write_model
 from synthct.cli import main
+from synthct.io.scans import read_scan, write_scan
 
 NO_DATA = "no real scans: set SYNTHCT_DATA"
 NO_GPU = "no CUDA device"
@@ -120,14 +123,66 @@ def finished_run(cohort, tiny, tmp_path_factory):
 @pytest.fixture
 def predict(synthct, tmp_path_factory):
     """The synthetic CT of a scan in memory or on disk."""
-    from synthct.io.scans import read_scan, write_scan
 
-    def run(scan, *options, suffix=".nii"):
+    def run(scan, *options, suffix=".nii", modality="cbct"):
         folder = tmp_path_factory.mktemp("predict")
         if not isinstance(scan, Path):
-            write_scan(folder / f"cbct{suffix}", scan)
-            scan = folder / f"cbct{suffix}"
-        synthct("predict", "cbct", scan, "-o", folder / f"sct{suffix}", *options).ok()
+            write_scan(folder / f"{modality}{suffix}", scan)
+            scan = folder / f"{modality}{suffix}"
+        synthct("predict", modality, scan, "-o", folder / f"sct{suffix}", *options).ok()
         return read_scan(folder / f"sct{suffix}")
 
     return run
+
+
+@pytest.fixture(scope="session")
+def head():
+    return small_head()
+
+
+@pytest.fixture(scope="session")
+def head_pairs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("head_pairs")
+    for seed, name in enumerate(("anna", "boris", "chen"), 1):
+        small_head(seed).write(folder / name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def unpaired_heads(tmp_path_factory):
+    """Four people's MRs and three others' CTs, as loose files whose names do not tell which is which."""
+    folder = tmp_path_factory.mktemp("unpaired")
+    for seed in range(1, 8):
+        place, role = ("first", "mr") if seed <= 4 else ("second", "ct")
+        write_scan(folder / place / f"P{seed}.nii.gz", getattr(small_head(seed), role))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_mr(tmp_path_factory):
+    """An overlay on the MR bundle's small.yaml, with which a recipe takes a second. Its model is of no use."""
+    path = tmp_path_factory.mktemp("overlay") / "tiny_mr.yaml"
+    path.write_text(yaml.safe_dump(TINY_MR))
+    return path
+
+
+@pytest.fixture
+def train_mr(synthct, tiny_mr):
+    def run(data, output, *options, **settings):
+        assignments = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
+        common = ("--preset", "small", "--config", tiny_mr, "--device", "cpu", *(("--data", data) if data else ()))
+        return synthct("train", "mr", "-o", output, *common, *options, *assignments)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def finished_mr_run(unpaired_heads, tiny_mr, tmp_path_factory):
+    run = tmp_path_factory.mktemp("finished_mr") / "run"
+    main(f"train mr --preset small --device cpu --data {unpaired_heads} -o {run} --config {tiny_mr}".split())
+    return run
+
+
+@pytest.fixture
+def predict_mr(predict):
+    return functools.partial(predict, modality="mr")

@@ -73,8 +73,8 @@ def write_model(folder, network=TINY_SWIN, spacing_mm=6.0, add_hu=0.0, **about):
     return folder
 
 
-def bundle_command(run_id, configs, **settings):
-    files = [str(BUNDLE / "configs" / config) for config in configs]
+def bundle_command(run_id, configs, bundle=BUNDLE, **settings):
+    files = [str(bundle / "configs" / config) for config in configs]
     options = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
     config_file = files[0] if len(files) == 1 else str(files)
     return [sys.executable, "-m", "monai.bundle", "run", run_id, "--config_file", config_file, *options]

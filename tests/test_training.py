@@ -14,7 +14,7 @@ from support import STAGES, ball, changed, read, same_weights, small_phantom, sn
 from synthct.geometry import Scan
 from synthct.io import nifti
 from synthct.io.scans import read_scan, write_scan
-from synthct.training import budget, recipe, trainer
+from synthct.training import budget, monitor, recipe, validation
 
 L1 = {"stages": "finetune_l1"}
 
@@ -41,8 +41,8 @@ def test_every_stage_moves_the_weights_and_draws_curves_and_pictures(finished_ru
 
 def test_each_stage_starts_from_the_best_weights_of_the_one_before(train, cohort, tmp_path, monkeypatch):
     """Later stages have a rate of 0, so they must hand on exactly what they were given."""
-    scores, measure = iter([1.0, 2.0] * 4), trainer.Validator.scores
-    monkeypatch.setattr(trainer.Validator, "scores", lambda self: measure(self) | {"mae": next(scores)})
+    scores, measure = iter([1.0, 2.0] * 4), validation.Validator.scores
+    monkeypatch.setattr(validation.Validator, "scores", lambda self: measure(self) | {"mae": next(scores)})
 
     train(cohort, tmp_path / "run", mse_learning_rate=0, perceptual_learning_rate=0).ok()
 
@@ -143,12 +143,12 @@ def test_minutes_are_shared_among_all_stages(train, cohort, tmp_path, monkeypatc
         def monotonic(self):
             return self.now
 
-    clock, end_step = Clock(), trainer.StageTrainer._end_step
-    for module in (budget, recipe, trainer):
+    clock, end_step = Clock(), monitor.Monitor.end_step
+    for module in (budget, monitor, recipe):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(recipe, "seconds_per_pixel", lambda *_: 1e-6)
     monkeypatch.setattr(
-        trainer.StageTrainer, "_end_step", lambda self: setattr(clock, "now", clock.now + 1) or end_step(self)
+        monitor.Monitor, "end_step", lambda *given: setattr(clock, "now", clock.now + 1) or end_step(*given)
     )
 
     train(cohort, tmp_path / "run", "--minutes", 1, max_steps=1000, validate_every=1000).ok()

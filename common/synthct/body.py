@@ -63,13 +63,13 @@ def outline_body(scan: Scan) -> np.ndarray:
 
     # Thin shells go first, so that their hollows are not filled; then boards and rails, which are not bulky.
     solid = _fill_holes(_opened(tissue, THINNEST_PART_MM, spacing))
-    core = _large_parts(_opened(solid, THINNEST_CORE_MM, spacing))
+    core = large_parts(_opened(solid, THINNEST_CORE_MM, spacing))
     if not core.any():
         raise Refusal(
             f"The scan shows no body: nothing in it is {THINNEST_CORE_MM:g} mm thick. Check that it is the right file."
         )
     # That also shaved the nose, the ears and the skin's corners.
-    body = _large_parts(solid & widened(core, 12.0, spacing))
+    body = large_parts(solid & widened(core, 12.0, spacing))
     body |= tissue & widened(body, THINNEST_PART_MM / 2, spacing)
     # Shading fades the skin. A couch is told from that by being thin, or by getting denser again.
     fading = ~tissue & _opened(density > SKIN_SHARE, THINNEST_PART_MM, spacing)
@@ -86,7 +86,7 @@ def _opened(mask: np.ndarray, thickness_mm: float, spacing_mm: np.ndarray) -> np
     return widened(~widened(~mask, thickness_mm / 2, spacing_mm), thickness_mm / 2, spacing_mm)
 
 
-def _large_parts(mask: np.ndarray) -> np.ndarray:
+def large_parts(mask: np.ndarray) -> np.ndarray:
     labels, _ = ndimage.label(mask)
     volumes = np.bincount(labels.ravel())
     volumes[0] = 0

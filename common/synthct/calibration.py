@@ -1,4 +1,4 @@
-"""Which grey scale a CBCT is stored in: HU, with air at −1000, or the same with air at 0."""
+"""Which grey scale a scan is stored in: HU, with air at −1000, the same with air at 0, or an MR's."""
 
 import numpy as np
 from scipy import ndimage
@@ -38,13 +38,28 @@ def require_hu(ct: Scan) -> None:
         raise Refusal(f"The CT is not in HU: its air is at {air_value:g}. Export it with the rescale applied.")
 
 
+def looks_like_ct(scan: Scan) -> bool:
+    """Whether an axially ordered scan is a CT or a CBCT, in HU or with air at 0, and not an MR."""
+    sample = np.nan_to_num(_sample(scan), nan=0, posinf=0, neginf=0)
+    low, high = np.percentile(sample, (1, 99.9))
+    if low < -700 or (low < -50 and low < -0.04 * high):  # air, or else fat: an MR has no negative signal
+        return True
+    if not (tissue := sample[sample > 250]).size:
+        return False
+    # Even soft tissue near 1000, and bone, which unlike an MR's bright fat does not lie at the skin.
+    level, (middle, upper) = np.median(tissue), _unevenness(sample.clip(0))
+    dense = sample > 1.5 * level
+    inside = ndimage.minimum_filter(sample, (3, 3, 1)) > 0.5 * level
+    return bool(750 < level < 1120 and middle < 0.05 and upper < 0.125 and dense.any() and inside[dense].mean() > 0.6)
+
+
 def stored_air_value(sample: np.ndarray) -> float:
     """−1000, 0 or 24, from both the lowest values and the tissue level, since a small view may hold no air."""
     low, tissue = _levels(sample)
     if low < -20 and _tissue_fits_hu(low, tissue):
         return AIR_HU
     if low > -250 and _looks_like_mr(np.nan_to_num(sample, posinf=0).clip(0)):
-        raise Refusal("The scan looks like an MR, not a CBCT: its soft tissue is far from uniform. Give a CBCT.")
+        raise Refusal("The scan looks like an MR, not a CBCT: its soft tissue is far from uniform. Choose mr for it.")
     if low > -250 and max(350, 0.5 * low + 350) <= tissue < 1600:
         return 24.0 if 12 < low < 36 else 0.0  # 24 is HU + 1024
     raise Refusal(
@@ -106,13 +121,19 @@ def _corner_fill(sample: np.ndarray) -> float | None:
 
 def _looks_like_mr(sample: np.ndarray) -> bool:
     """X-ray attenuation varies by a few percent within soft tissue, and MR signal by tens of percent."""
+    middle, upper = _unevenness(sample)
+    return middle > 0.055 and upper > 0.15
+
+
+def _unevenness(sample: np.ndarray) -> tuple[float, float]:
+    """The median and upper quartile of how far tissue is from the tissue around it, relatively."""
     bright = sample[sample > sample.mean()]
     if bright.size == 0:
-        return False
+        return 0.0, 0.0
     top = np.percentile(bright, 75)
     around = ndimage.median_filter(sample, (9, 9, 1))
     inside = (ndimage.minimum_filter(sample, (3, 3, 1)) > 0.15 * top) & (around > 0.4 * top)
     if not inside.any():
-        return False
+        return 0.0, 0.0
     middle, upper = np.percentile(np.abs(sample[inside] / around[inside] - 1), (50, 75))
-    return bool(middle > 0.055 and upper > 0.15)
+    return float(middle), float(upper)

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from synthct import __version__
+from synthct.checks import check_choice
 from synthct.errors import Refusal, exit_on_error
 from synthct.files import check_output
 from synthct.io.formats import input_suffix, output_suffix
 from synthct.logs import log_to_stderr
 from synthct.profiles import DEFAULT_PROFILE, PROFILES
-from synthct.shipped import BUNDLES, bundle_dir
+from synthct.shipped import BUNDLES, NETWORKS, bundle_dir
 
 MODALITIES = list(BUNDLES)
-NETWORKS = ["swinir", "swinv2", "swinv2_gp", "cnn"]
+ONLY_FOR = {"air_value": "cbct", "vgg_file": "cbct", "mr_data": "mr", "ct_data": "mr", "appearance_codes": "mr"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,6 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     log_to_stderr()
     with exit_on_error():
         arguments = _parser().parse_args(argv)
+        for option, modality in ONLY_FOR.items():
+            if getattr(arguments, option, None) is not None and arguments.modality != modality:
+                raise Refusal(f"--{option.replace('_', '-')} is for {modality} alone. Leave it out.")
         arguments.command(arguments)
     return 0
 
@@ -44,9 +48,9 @@ def _parser() -> Parser:
         add("--air-value", type=float, metavar="N", help="the CBCT's value for air, if it cannot be told")
         add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
 
-    add = command("demo", _demo, "run the shipped model on a phantom, and draw the result")
+    add = command("demo", _demo, "run the shipped models on phantoms, and draw the results")
     add("-o", "--output", type=Path, required=True, metavar="DIR")
-    add("--case", type=Path, metavar="DIR", help="a folder with cbct.* and ct.*, in place of the phantom")
+    add("--case", type=Path, metavar="DIR", help="a folder with ct.* and cbct.* or mr.*, in place of the phantoms")
     add("--model", type=Path, action="append", metavar="DIR", help="in place of the shipped one")
     add("--overwrite", action="store_true", help="replace an earlier demo's files")
 
@@ -60,27 +64,30 @@ def _parser() -> Parser:
     add(
         "--ensemble", choices=["weighted", "mean", "weighted_per_model"], default="weighted", help="(default: weighted)"
     )
+    add("--appearance-codes", type=int, metavar="N", help="mr: an ensemble over N of each model's CT appearances")
     add("--mask", type=Path, help="outside it the result is air (default: the body's outline)")
     add_shared(add)
     add("--overwrite", action="store_true", help="replace OUT if it exists")
 
     add = command("train", _train, "train a model on your own cases")
     add("modality", choices=MODALITIES)
-    add(
-        "--data",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="a case's folder, a folder of cases, or a SynthRAD download",
-    )
+    add("--data", type=Path, metavar="DIR", help="a folder of cases, or a SynthRAD download; for mr, also loose scans")
+    add("--mr-data", type=Path, metavar="DIR", help="mr: a folder of MRs")
+    add("--ct-data", type=Path, metavar="DIR", help="mr: a folder of CTs, which may be other people's")
     add("-o", "--output", type=Path, required=True, metavar="RUN", help="a new folder; afterwards it is a --model")
     add("--preset", choices=["small", "paper"], help="(default: paper on a GPU, small on a CPU)")
-    add("--network", choices=NETWORKS, help="(default: the preset's)")
+    networks = "; ".join(f"{modality}: {', '.join(names)}" for modality, names in NETWORKS.items())
+    add("--network", metavar="NAME", help=f"{networks} (default: the preset's)")
     add("--minutes", type=float, metavar="N", help="fit the whole recipe into this time")
     add("--max-steps", type=int, metavar="N", help="cap each stage")
     add("--seed", type=int, metavar="N")
     add("--resume", action="store_true", help="continue RUN with the settings that it began with")
-    add("--vgg-file", type=Path, metavar="FILE", help="VGG16 weights for the perceptual loss (default: download them)")
+    add(
+        "--vgg-file",
+        type=Path,
+        metavar="FILE",
+        help="cbct: VGG16 for the perceptual loss (default: download it)",
+    )
     add("--config", type=Path, action="append", default=[], metavar="YAML", help="settings of train.yaml to replace")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="one such setting")
     add_shared(add)
@@ -112,12 +119,17 @@ def _predict(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, arguments.overwrite, (arguments.input, arguments.mask))
     from synthct.jobs import predict
 
-    settings = _given(arguments, "air_value", "device", "overwrite", mask_file="mask")
+    settings = _given(arguments, "air_value", "device", "overwrite", "appearance_codes", mask_file="mask")
     predict(arguments.modality, arguments.input, arguments.output, arguments.model or [], arguments.ensemble, settings)
 
 
 def _train(arguments: argparse.Namespace) -> None:
     settings = _given(arguments, "minutes", "max_steps", "seed", "vgg_file", "air_value", "device", "resume")
+    settings |= _given(arguments, dataset_dir="data", mr_dir="mr_data", ct_dir="ct_data")
+    if arguments.network is not None:
+        check_choice("--network", arguments.network, NETWORKS[arguments.modality])
+    if arguments.modality == "cbct" and arguments.data is None:
+        raise Refusal("No data is given. Pass --data.")
     for assignment in arguments.set:
         name, equals, value = assignment.partition("=")
         if not equals:
@@ -125,15 +137,7 @@ def _train(arguments: argparse.Namespace) -> None:
         settings[name.strip()] = value.strip()
     from synthct.jobs import train
 
-    train(
-        arguments.modality,
-        arguments.data,
-        arguments.output,
-        arguments.preset,
-        arguments.network,
-        arguments.config,
-        settings,
-    )
+    train(arguments.modality, arguments.output, arguments.preset, arguments.network, arguments.config, settings)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

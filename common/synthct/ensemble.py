@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from monai.inferers import Inferer
 
 from synthct.checks import check_choice
 from synthct.errors import Refusal
@@ -41,12 +40,11 @@ def load_models(
 
 
 class EnsemblePredictor:
-    """Reads and outlines a scan once, runs every model on it, and combines the results at ``pred``."""
+    """Reads and outlines a scan once, runs every member on it, and combines the results at ``pred``."""
 
-    def __init__(self, reading: Step, models: Sequence[Model], inferer: Inferer, method: str = "weighted") -> None:
+    def __init__(self, reading: Step, members: Sequence[Predictor], method: str = "weighted") -> None:
         check_choice("method", method, METHODS)
-        self.reading, self.method = reading, method
-        self.members = [Predictor.after_reading(model.slicing, model.network, inferer) for model in models]
+        self.reading, self.members, self.method = reading, members, method
 
     def __call__(self, data: Data) -> Data:
         data = self.reading(data)

@@ -17,6 +17,12 @@ class Refusal(SynthctError):
     exit_status = 2
 
 
+class FailedCheck(SynthctError):
+    """The work was done, and its result is not fit for use."""
+
+    exit_status = 3
+
+
 class CasesRefused(Refusal):
     """Some of a cohort's cases were refused, and the others are done."""
 

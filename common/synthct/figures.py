@@ -9,6 +9,7 @@ from synthct.files import written_whole
 from synthct.geometry import Scan
 
 WINDOW_HU = (-600, 600)
+BONE_WINDOW_HU = (-1000, 1200)
 COLOURS = {"CBCT": "tab:orange", "Synthetic CT": "tab:blue", "CT": "black"}
 
 
@@ -34,5 +35,31 @@ def draw_comparison(path: Path, cbct: Scan, sct: Scan, ct: Scan, title: str) -> 
     axes["line"].set(xlabel="Distance along the dashed line, from front to back (mm)", ylabel="HU")
     axes["line"].legend()
     axes["line"].grid(alpha=0.3)
+    _save(figure, path)
+
+
+def draw_planes(path: Path, mr: Scan, sct: Scan, ct: Scan | None, title: str) -> None:
+    """Scans with the same voxels, side by side in the sagittal, coronal and axial plane."""
+    scans = {name: scan.oriented() for name, scan in {"MR": mr, "Synthetic CT": sct, "CT": ct}.items() if scan}
+    inside, spacing_mm = np.nonzero(scans["Synthetic CT"].values > -1024), scans["MR"].spacing_mm
+    # In a head, these places cut the sinuses.
+    places = [int(np.quantile(indices, share)) for indices, share in zip(inside, (0.5, 0.11, 0.27), strict=True)]
+
+    figure = Figure(figsize=(1 + 3.6 * len(scans), 11), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for axis, row in enumerate(figure.subplots(3, len(scans))):
+        across, up = np.delete(spacing_mm, axis)
+        for axes, (name, scan) in zip(row, scans.items(), strict=True):
+            window = (0, np.percentile(scan.values[inside], 99.5)) if name == "MR" else BONE_WINDOW_HU
+            plane = scan.values.take(places[axis], axis).T
+            picture = axes.imshow(plane if axis == 2 else plane[::-1], "gray", aspect=up / across, clim=window)
+            axes.set(title=name, xticks=[], yticks=[])
+            for side, place in zip("RL" if axis else "AP", (0.02, 0.95), strict=True):
+                axes.text(place, 0.94, side, color="white", transform=axes.transAxes)
+    figure.colorbar(picture, ax=figure.axes, label="HU", shrink=0.5)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     with written_whole(path, "partial.png") as staged:
         figure.savefig(staged, dpi=110)

@@ -87,3 +87,31 @@ def size_at_spacing(
         max(1, round(n * round(float(s), 4) / target_mm)) for n, s in zip(shape[:2], spacing_mm, strict=False)
     )
     return rows, columns
+
+
+def cubic_grid(mask: Scan, spacing_mm: float) -> tuple[np.ndarray, tuple[int, ...]]:
+    """The affine and shape of a grid of cubes along the patient's LPS axes that holds a mask, however it is tilted."""
+    surface = np.argwhere(mask.values & ~ndimage.binary_erosion(mask.values))
+    to_lps = np.array([-1.0, -1.0, 1.0])
+    points = (surface @ mask.affine[:3, :3].T + mask.affine[:3, 3]) * to_lps
+    affine = np.diag([*(to_lps * spacing_mm), 1.0])
+    affine[:3, 3] = points.min(axis=0) * to_lps
+    return affine, tuple(int(n) + 1 for n in np.ceil(np.ptp(points, axis=0) / spacing_mm - 0.01))
+
+
+def resample(scan: Scan, affine: np.ndarray, shape: Sequence[int]) -> Scan:
+    """A scan on another grid, by position and without aliasing.
+
+    Its edge values reach one new voxel beyond it, so that the way back finds them whole. Further out is 0.
+    """
+    to_old = np.linalg.inv(scan.affine) @ affine
+    stride = np.linalg.norm(to_old[:3, :3], axis=1).round(3)  # a new voxel, in old ones
+    values = scan.values.astype(np.float32)
+    if stride.max() > 1:  # with the interpolation, this spreads as far as the mean over a new voxel would
+        values = ndimage.gaussian_filter(values, np.sqrt((stride**2 - 1).clip(0) / 12), mode="nearest")
+    result = ndimage.affine_transform(values, to_old, output_shape=tuple(shape), order=1, mode="nearest")
+    grid = np.ogrid[tuple(slice(n) for n in shape)]
+    for row, size, reach in zip(to_old[:3], values.shape, np.abs(to_old[:3, :3]).sum(axis=1), strict=True):
+        index = sum(np.float32(step) * axis.astype(np.float32) for step, axis in zip(row, grid, strict=False))
+        result[np.abs(index + np.float32(row[3] - (size - 1) / 2)) > size / 2 + reach] = 0
+    return Scan(result, affine)

@@ -1,13 +1,14 @@
 """Running a 2D network over a volume."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from monai.inferers import SliceInferer
 
 from synthct.errors import Refusal
+from synthct.model import PLANES
 
 BATCH_PIXELS = {"cpu": 2**14, "cuda": 2**19}
 
@@ -52,3 +53,23 @@ class WholeSliceInferer(SliceInferer):
             result = super().__call__(inputs, run)
         assert isinstance(result, torch.Tensor)
         return result
+
+
+class PlanesInferer(WholeSliceInferer):
+    """Runs through a volume of cubes with LPS axes in each of the ``planes``, and gives each voxel the median.
+
+    A plane that cuts a thin slab into strips is left out, if another shows more.
+    """
+
+    STRIP_SHARE = 0.3  # of the widest plane's shorter side
+
+    def __init__(self, planes: Sequence[str], mixed_precision: bool = True, progress: bool = False) -> None:
+        super().__init__(mixed_precision, progress)
+        self.axes = [2 + PLANES.index(plane) for plane in planes]
+
+    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
+        volume, through = inputs.as_subclass(torch.Tensor), super().__call__
+        widths = {axis: min(volume.shape[other] for other in {2, 3, 4} - {axis}) for axis in self.axes}
+        axes = [axis for axis in self.axes if widths[axis] >= self.STRIP_SHARE * max(widths.values())]
+        ordered = torch.stack([through(volume.movedim(axis, 4), network).movedim(4, axis) for axis in axes]).sort(0)[0]
+        return (ordered[len(axes) // 2] + ordered[(len(axes) - 1) // 2]) / 2

@@ -10,14 +10,17 @@ from synthct.shipped import bundle_dir
 from synthct.training.run_folder import RECORD
 from synthct.workflow import Config, read_config, run_config
 
+DATA = ("dataset_dir", "mr_dir", "ct_dir")
+
 logger = logging.getLogger(__name__)
 
 
 def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], method: str, settings: Config) -> None:
     """One scan's synthetic CT, from the shipped model, another, or an ensemble."""
     configs = bundle_dir(modality) / "configs"
-    if len(models) > 1:
-        config = read_config(configs / "ensemble.yaml") | {"model_dirs": list(models), "method": method}
+    if len(models) > 1 or "appearance_codes" in settings:
+        config = read_config(configs / "ensemble.yaml") | {"method": method}
+        config |= {"model_dirs": list(models)} if models else {}
     else:
         config = read_config(configs / "inference.yaml") | ({"model_dir": models[0]} if models else {})
     run_config(configs, config | {"dataset_dir": scan, "output_file": output} | settings)
@@ -25,7 +28,6 @@ def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], met
 
 def train(
     modality: str,
-    data: Path,
     run: Path,
     preset: str | None,
     network: str | None,
@@ -45,4 +47,6 @@ def train(
     for path in (*own, *overlays):
         config |= read_config(path)
     config |= {name: earlier[name] for name in ("minutes", "vgg_file") if name in earlier}
-    run_config(configs, config | {"dataset_dir": data, "output_dir": run} | settings)
+    if any(name in settings for name in DATA):  # the data is given again, perhaps in another way
+        config |= {name: None for name in DATA if name in earlier}
+    run_config(configs, config | {"output_dir": run} | settings)

@@ -2,17 +2,18 @@
 
 import hashlib
 import io
+import logging
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jsonschema
 import torch
 
 from synthct import __version__
-from synthct.checks import check_format_version, check_number
+from synthct.checks import check_choice, check_format_version, check_number
 from synthct.errors import Refusal
 from synthct.files import read_json, write_json, written_whole
 
@@ -20,12 +21,17 @@ FORMAT_VERSION = 1
 WEIGHTS, DESCRIPTION = "model.pt", "model.json"
 SYNTHESIS, PRETRAINING = "synthesis", "pretraining"
 
+PLANES = ("sagittal", "coronal", "axial")  # across the first, second and third axis of an LPS volume
+
+logger = logging.getLogger(__name__)
+
+Network = TypeVar("Network", bound=torch.nn.Module)
 NetworkBuilder = Callable[[Mapping[str, Any]], torch.nn.Module]
 
 
 @dataclass(frozen=True)
 class Slicing:
-    """How scans are presented to a network.
+    """How scans in HU are presented to a network: as their own axial slices.
 
     Attributes:
         spacing_mm: The pixel size in plane.
@@ -48,6 +54,51 @@ class Slicing:
             raise Refusal(f"window_hu is {self.window_hu}. It runs from air, −1024, to at least 1000.")
         object.__setattr__(self, "window_hu", tuple(self.window_hu))
 
+    @property
+    def crop_area(self) -> int:
+        return self.crop_pixels**2
+
+
+@dataclass(frozen=True)
+class CubicSlicing:
+    """How MRs are presented to a network: resampled to cubes along the patient's axes, and cut in any plane.
+
+    Attributes:
+        spacing_mm: The side of a cube.
+        planes: With several, the network runs on each, and a voxel gets the median.
+        crop_pixels: The sides of a training crop. In a sagittal one, the first runs from front to back.
+        mr_top: The signal that maps to 1. By default it is each scan's own, so that its scale does not matter.
+        window_hu: The HU that map to 0 and 1.
+    """
+
+    spacing_mm: float
+    planes: tuple[str, ...]
+    crop_pixels: tuple[int, int]
+    mr_top: float | None = None
+    window_hu: tuple[float, float] = (-1000, 3500)
+
+    def __post_init__(self) -> None:
+        check_number("spacing_mm", self.spacing_mm, 0.4, 20)
+        for plane in self.planes or [""]:
+            check_choice("A plane", plane, PLANES)
+        sides = tuple(self.crop_pixels) * (2 if len(self.crop_pixels) == 1 else 1)
+        for side in sides:
+            check_number("A side of crop_pixels", side, 16, 1024, whole=True)
+        if len(sides) != 2 or sides[0] % 4 or sides[1] % 4:
+            raise Refusal(f"crop_pixels is {list(self.crop_pixels)}. Give one or two multiples of 4.")
+        if self.mr_top is not None:
+            check_number("mr_top", self.mr_top, 1e-9)
+        object.__setattr__(self, "planes", tuple(plane for plane in PLANES if plane in self.planes))
+        object.__setattr__(self, "crop_pixels", sides)
+        object.__setattr__(self, "window_hu", tuple(self.window_hu))
+
+    @property
+    def crop_area(self) -> int:
+        return self.crop_pixels[0] * self.crop_pixels[1]
+
+
+AnySlicing = Slicing | CubicSlicing
+
 
 @dataclass(frozen=True)
 class Model:
@@ -57,8 +108,15 @@ class Model:
     description: dict[str, Any]
 
     @property
-    def slicing(self) -> Slicing:
-        return Slicing(**self.description["slicing"])
+    def slicing(self) -> Any:
+        """A ``Slicing`` or a ``CubicSlicing``."""
+        slicing = self.description["slicing"]
+        return (CubicSlicing if "planes" in slicing else Slicing)(**slicing)
+
+    @property
+    def faults(self) -> list[str]:
+        """What validation found wrong with these weights."""
+        return list(self.description.get("faults", []))
 
     @property
     def label(self) -> str:
@@ -66,10 +124,26 @@ class Model:
         return f"{self.description['weights_sha256'][:12]} (anatomy: {anatomy}; patients in training: {patients})"
 
 
-def save_model(folder: Path, weights: Mapping[str, torch.Tensor], slicing: Slicing, about: Mapping[str, Any]) -> None:
+def described_network(
+    kinds: Mapping[str, Callable[..., Network]], description: Mapping[str, Any], seed: int
+) -> Network:
+    """The one of ``kinds`` that ``description`` names, built from its other entries, with initial weights."""
+    check_choice("The network's name", description.get("name"), kinds)
+    check_number("seed", seed, 0, 2**32 - 1, whole=True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return kinds[description["name"]](**{key: value for key, value in description.items() if key != "name"})
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"The network cannot be built: {error}. Correct its settings.") from None
+
+
+def save_model(
+    folder: Path, weights: Mapping[str, torch.Tensor], slicing: AnySlicing, about: Mapping[str, Any]
+) -> None:
     """Write a model. ``about`` has the remaining fields of ``model.json``."""
     buffer = io.BytesIO()
-    torch.save({name: tensor.cpu() for name, tensor in weights.items()}, buffer)
+    torch.save({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, buffer)
     digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
     with written_whole(folder / WEIGHTS) as staged:
         staged.write_bytes(buffer.getbuffer())
@@ -98,10 +172,14 @@ def load_model(
     if description["modality"] != modality:
         raise Refusal(
             f"The model in {folder} is for {description['modality'].upper()} scans, not {modality.upper()}. "
-            f"Give a {modality.upper()} model."
+            f"Give a model for {modality.upper()} scans."
         )
     if purpose is not None and description["purpose"] != purpose:
         raise Refusal(f"The model in {folder} is only pretrained, and makes no CT. Finetune it first.")
+    if purpose is not None and (faults := "; ".join(description.get("faults", []))):
+        if not description.get("kept_despite_faults"):
+            raise Refusal(f"The model in {folder} failed validation: {faults}. Use another model.")
+        logger.warning(f"The model in {folder} failed validation, so its images are wrong: {faults}.")
 
     stored = (folder / WEIGHTS).read_bytes()
     if hashlib.sha256(stored).hexdigest() != description["weights_sha256"]:
@@ -123,6 +201,11 @@ def load_model(
     return Model(network.to(device).eval(), description)
 
 
+def modality_of(folder: Path) -> str:
+    """What a model takes as input."""
+    return str(_read_description(_model_folder(folder) / DESCRIPTION)["modality"])
+
+
 def _model_folder(path: Path) -> Path:
     folder = path.parent if path.name in (WEIGHTS, DESCRIPTION) else path
     if (folder / "models" / DESCRIPTION).is_file():
@@ -131,12 +214,19 @@ def _model_folder(path: Path) -> Path:
         raise Refusal(f"{path} is not a model's folder. Name a folder that holds {WEIGHTS} and {DESCRIPTION}.")
     for name in (DESCRIPTION, WEIGHTS):
         if not (folder / name).is_file():
+            _refuse_failed_run(folder)
             stages = ", ".join(sorted(str(found.parent) for found in folder.glob(f"*/{DESCRIPTION}")))
             remedy = (
                 f"Finish its training with --resume, or name one of {stages}." if stages else "Name a model's folder."
             )
             raise Refusal(f"{folder} holds no model: it has no {name}. {remedy}")
     return folder
+
+
+def _refuse_failed_run(folder: Path) -> None:
+    stages = [read_json(path) for path in folder.glob(f"*/{DESCRIPTION}")]
+    if stages and (faults := max(stages, key=lambda stage: len(stage.get("training", []))).get("faults")):
+        raise Refusal(f"The run in {folder} has no model, and its last stage failed validation: {'; '.join(faults)}.")
 
 
 def _read_description(path: Path) -> dict[str, Any]:

@@ -3,7 +3,11 @@
 from importlib import resources
 from pathlib import Path
 
-BUNDLES = {"cbct": "cbct2ct_mae_swinir"}
+BUNDLES = {"cbct": "cbct2ct_mae_swinir", "mr": "mr2ct_disentangled"}
+NETWORKS = {  # each is an overlay among its bundle's configs
+    "cbct": ["swinir", "swinv2", "swinv2_gp", "cnn"],
+    "mr": ["full", "no_gsm", "no_sc_no_gsm", "sc_cyclegan", "cyclegan"],
+}
 
 
 def bundle_dir(modality: str) -> Path:

@@ -13,8 +13,7 @@ models:
 predictor:
   _target_: synthct.ensemble.EnsemblePredictor
   reading: {_target_: scripts.cbct2ct.pipeline.reading, air_value: "@air_value"}
-  models: "@models"
-  inferer: "@inferer"
+  members: {_target_: scripts.cbct2ct.pipeline.members, models: "@models", inferer: "@inferer"}
   method: "@method"
 
 run: {_target_: synthct.workflow.run_job}

@@ -59,7 +59,8 @@ class Pace:
 
 
 def seconds_per_pixel(network: torch.nn.Module, side: int, device: torch.device) -> float:
-    """The measured cost of a forward pass."""
+    """The measured cost of a forward pass in training."""
+    network.train()
     with torch.no_grad():
         network(torch.zeros(1, 1, 16, 16, device=device)).sum().item()  # the first call sets libraries up
         started = time.monotonic()
@@ -67,9 +68,9 @@ def seconds_per_pixel(network: torch.nn.Module, side: int, device: torch.device)
     return (time.monotonic() - started) / side**2
 
 
-def warn_if_slow(network: torch.nn.Module, side: int, crops: int) -> None:
+def warn_if_slow(network: torch.nn.Module, pixels: int) -> None:
     """Tell of a stage that will take hours on this CPU, before its first step has shown that."""
-    hours = STEP_PER_FORWARD * seconds_per_pixel(network, 32, torch.device("cpu")) * side**2 * crops / 3600
+    hours = STEP_PER_FORWARD * seconds_per_pixel(network, 32, torch.device("cpu")) * pixels / 3600
     if hours > 3:
         logger.warning(
             f"This stage will take roughly {hours:.0f} hours. Consider a GPU, the small preset or --minutes."

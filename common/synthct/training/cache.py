@@ -2,113 +2,67 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-import torch
-from monai.data import MetaTensor
-from monai.transforms import Compose
-from scipy import ndimage
 from tqdm import tqdm
 
 from synthct.errors import Refusal, plain_errors
 from synthct.files import read_json, write_json, written_whole
-from synthct.geometry import Scan
-from synthct.model import Slicing
-from synthct.prediction import Step
 from synthct.training.patients import Source
-from synthct.transforms.intensity import NormalizeHUd
-from synthct.transforms.outline import OUTSIDE_HU
-from synthct.transforms.pipeline import regridding
-from synthct.transforms.tensors import Data, as_scan, as_tensor
 
-FULL_SCALE = np.iinfo(np.uint16).max  # 0..1 is stored in steps of 1/16 HU
-MAX_DOUBT = 0.35  # the share of a resampled pixel that may come from voxels that are no fair target
+FULL_SCALE = np.iinfo(np.uint16).max  # 0..1 is stored in steps of about 1/16 HU
 FEWEST_PIXELS_MM2 = 400.0  # a slice with less to learn from is not used
-NATIVE = ("image", "label", "mask", "body", "comparable")
+
+Prepared = tuple[dict[str, np.ndarray], dict[str, Any]]  # arrays by file name, and facts that JSON can hold
 
 
 @dataclass(frozen=True)
-class Stack:
-    """Some of a cached case's axial slices."""
+class CachedCase:
+    """Some of a cached case's slices."""
 
     name: str
     folder: Path
     is_paired: bool
-    affine: list[list[float]]
-    slices: list[int]
+    slices: list[Any]
 
-    @property
-    def heights_mm(self) -> np.ndarray:
-        return self.affine[2][3] + self.affine[2][2] * np.array(self.slices)
-
-    def only(self, chosen: np.ndarray) -> "Stack":
+    def only(self, chosen: np.ndarray) -> Self:
         return replace(self, slices=np.array(self.slices, dtype=int)[chosen].tolist())
-
-    def planes(self) -> np.ndarray:
-        """``(K, C, H, W)`` at the model's pixel size, mapped from disk: image, and a pair's label and counted."""
-        return np.load(self.folder / "planes.npy", mmap_mode="r")
-
-    def native(self) -> Data:
-        """These slices of a validation pair at their own resolution, as reading and outlining left them."""
-        volumes = {key: np.load(self.folder / f"{key}.npy", mmap_mode="r")[self.slices] for key in NATIVE}
-        return {key: as_tensor(Scan(np.moveaxis(v, 0, -1), np.array(self.affine))) for key, v in volumes.items()}
 
 
 def build_cache(
-    folder: Path, sources: Sequence[Source], validation: Sequence[Source], reading: Step, slicing: Slicing
-) -> dict[str, Stack]:
-    """Prepare whichever cases ``folder`` lacks. All bad cases are found in one pass, and refused together."""
-    stacks, problems = {}, []
+    folder: Path, sources: Sequence[Source], settings: Callable[[Source], Any], prepare: Callable[[Source], Prepared]
+) -> list[tuple[Path, dict[str, Any]]]:
+    """Each source's folder and facts. All bad cases are found in one pass, and refused together.
+
+    Args:
+        settings: All that the result depends on besides the files. A case that is cached with the same is not read.
+    """
+    entries, problems = [], []
     for source in tqdm(sources, "preparing", unit="case", disable=len(sources) == 1):
-        keep_native = source in validation and source.is_paired
-        key = json.dumps([source.hashes, asdict(slicing), keep_native])
+        key = json.dumps([source.hashes, settings(source)])
         entry = folder / hashlib.sha256(key.encode()).hexdigest()[:16] / "entry.json"
         try:
             if not entry.exists():
-                with plain_errors(source.files["image"].parent):
-                    _prepare(entry, reading(dict(source.files)), slicing, keep_native)
-            stacks[source.name] = Stack(source.name, entry.parent, source.is_paired, **read_json(entry))
+                with plain_errors(source.place):
+                    _write(entry, *prepare(source))
+            entries.append((entry.parent, read_json(entry)))
         except Refusal as refusal:
             problems.append(str(refusal))
     if problems:
-        raise Refusal("\n".join(problems))
-    return stacks
+        raise Refusal("\n".join(dict.fromkeys(problems)))
+    return entries
 
 
-def _prepare(entry: Path, data: Data, slicing: Slicing, keep_native: bool) -> None:
-    axial = {key: as_scan(data[key]).oriented() for key in NATIVE if key in data}
-    image = axial["image"]
-    shown = np.flatnonzero((image.values > OUTSIDE_HU).any(axis=(0, 1)))
-    affine = image.affine.copy()
-    affine[:, 3] += affine[:, 2] * shown[0]
-    volumes = {key: scan.values[..., shown[0] : shown[-1] + 1] for key, scan in axial.items()}
+def packed(values: np.ndarray) -> np.ndarray:
+    return np.rint(values.clip(0, 1) * FULL_SCALE).astype(np.uint16)
 
-    scans = [key for key in ("image", "label") if key in volumes]
-    normalised = NormalizeHUd(scans, slicing.window_hu)({key: volumes[key] for key in scans})
-    channels = [np.asarray(normalised[key]) for key in scans]
-    if "label" in volumes:
-        channels.append(volumes["body"] & ~volumes["comparable"])
-    together = MetaTensor(np.stack(channels, dtype=np.float32), affine=torch.tensor(affine))
-    planes = (
-        np.asarray(Compose(regridding(("image",), slicing))({"image": together})["image"]).transpose(3, 0, 1, 2).copy()
-    )
 
-    useful = planes[:, 0] > 0
-    if "label" in volumes:
-        # The ring of air around the body counts too, because the way back to the scan's grid reads it.
-        planes[:, 2] = ndimage.maximum_filter(useful, (1, 3, 3)) & (planes[:, 2] < MAX_DOUBT)
-        useful &= (planes[:, 2] > 0) & volumes["comparable"].max(axis=(0, 1))[:, None, None]
-    slices = np.flatnonzero(useful.sum(axis=(1, 2)) * slicing.spacing_mm**2 >= FEWEST_PIXELS_MM2).tolist()
-    if not slices:
-        raise Refusal("No slice shows enough of the body to learn from. Check the scans and the mask.")
-
-    arrays = {"planes": np.rint(planes.clip(0, 1) * FULL_SCALE).astype(np.uint16)}
-    if keep_native:
-        arrays |= {key: np.moveaxis(volumes[key], -1, 0).copy() for key in NATIVE}
+def _write(entry: Path, arrays: Mapping[str, np.ndarray], facts: dict[str, Any]) -> None:
     for name, array in arrays.items():
         with written_whole(entry.with_name(f"{name}.npy"), "partial.npy") as staged:
             np.save(staged, array)
-    write_json(entry, {"affine": affine.tolist(), "slices": slices})
+    write_json(entry, facts)

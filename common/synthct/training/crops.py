@@ -7,7 +7,8 @@ import torch
 from monai.transforms import Compose
 from torch.utils.data import Dataset
 
-from synthct.training.cache import FULL_SCALE, Stack
+from synthct.training.cache import FULL_SCALE
+from synthct.training.stacks import Stack
 
 Crop = dict[str, torch.Tensor]
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from synthct.cohort import find_cases, scans_below
+from synthct.cohort import ROLES, find_cases, scans_below
 from synthct.errors import Refusal
 from synthct.io.formats import scan_stem
 
@@ -23,6 +23,13 @@ class Source:
     patient: str
     files: dict[str, Path]
     hashes: dict[str, str]
+    is_ct: bool = False  # the image is one, where a method must know that
+
+    @property
+    def place(self) -> Path:
+        """What to name in a message: the case's folder, or a scan that is a case by itself."""
+        image = self.files["image"]
+        return image.parent if scan_stem(image).lower() in ROLES else image
 
     @property
     def is_paired(self) -> bool:
@@ -48,7 +55,7 @@ def find_sources(dataset_dir: Path, modality: str, unlabelled_dir: Path | None =
             files = case.inputs(image="ct", mask="mask")
         else:
             continue  # the other task of a SynthRAD download
-        sources.append(_source(case.name, case.folder.relative_to(dataset_dir), files))
+        sources.append(new_source(case.name, case.folder.relative_to(dataset_dir), files))
     if not sources:
         raise Refusal(f"{dataset_dir} holds cases, but none with a {modality.upper()}. Check the folder.")
 
@@ -64,11 +71,12 @@ def find_sources(dataset_dir: Path, modality: str, unlabelled_dir: Path | None =
         for path in scans:
             place = path.relative_to(unlabelled_dir)
             owner = place.parent if scan_stem(path).lower() in (modality, "ct") else place.with_name(scan_stem(path))
-            sources.append(_source(f"unlabelled/{place.as_posix()}", owner, {"image": path}))
-    return _joined_by_content(sources)
+            sources.append(new_source(f"unlabelled/{place.as_posix()}", owner, {"image": path}))
+    return joined_by_content(sources)
 
 
-def _source(name: str, place: Path, files: dict[str, Path]) -> Source:
+def new_source(name: str, place: Path, files: dict[str, Path], is_ct: bool = False) -> Source:
+    """``place`` is the case's path within the data, which tells its patient."""
     hashes = {}
     for key, path in files.items():
         with path.open("rb") as file:
@@ -77,10 +85,11 @@ def _source(name: str, place: Path, files: dict[str, Path]) -> Source:
     # Folders named cbct1, cbct2 and so on with nothing in front are as likely to be a numbered cohort.
     if not re.fullmatch(r"cbct[_. -]?\d+", patient, re.IGNORECASE):
         patient = VISIT.sub("", patient).rstrip("/_ -") or "."
-    return Source(name, patient, files, hashes)
+    return Source(name, patient, files, hashes, is_ct)
 
 
-def _joined_by_content(sources: list[Source]) -> list[Source]:
+def joined_by_content(sources: list[Source]) -> list[Source]:
+    """The same sources, where those that share a scan's file have one patient."""
     patients = {source.name: source.patient for source in sources}
     first_with: dict[str, str] = {}
     for source in sources:

@@ -1,10 +1,11 @@
 """Stages in a row, each from the best weights of the one before."""
 
 import logging
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,22 @@ import torch
 from monai.inferers import Inferer
 
 from synthct.checks import check_choice, check_given, check_number
-from synthct.errors import Refusal
+from synthct.errors import FailedCheck, Refusal
 from synthct.files import write_json
-from synthct.model import PRETRAINING, SYNTHESIS, Model, NetworkBuilder, Slicing, load_model, save_model
-from synthct.profiles import get_profile
+from synthct.model import SYNTHESIS, AnySlicing, Model, NetworkBuilder, load_model, save_model
+from synthct.profiles import DEFAULT_PROFILE, get_profile
 from synthct.training.budget import Budget, Pace, seconds_per_pixel, warn_if_slow
-from synthct.training.cache import Stack
 from synthct.training.checkpoint import Checkpoint
-from synthct.training.crops import Crops
-from synthct.training.data import TrainingData
-from synthct.training.report import Report, log_outcome
+from synthct.training.data import Cohort
+from synthct.training.monitor import Monitor
+from synthct.training.report import Report
 from synthct.training.run_folder import RESULT, RunFolder
 from synthct.training.split import Split
-from synthct.training.stage import Stage
-from synthct.training.trainer import EngineOptions, StageTrainer
-from synthct.training.validation import Validator, crop_validator, pair_validator, thinned
+from synthct.training.stage import Stage, Task
+from synthct.training.trainer import EngineOptions
+from synthct.training.validation import thinned
+
+FREE_BETWEEN_STAGES = ("drop_path", "crop_pixels", "planes")
 
 logger = logging.getLogger(__name__)
 
@@ -43,14 +45,15 @@ class Recipe:
         init_dir: A model for the first stage to start from.
         minutes: A limit on the whole recipe's time, over all of its resumptions.
         max_steps: A limit on each stage's steps.
+        keep_failed: Finish even with a model that failed validation, so that it can be scored.
     """
 
-    data: TrainingData
+    data: Cohort
     output_dir: Path
     network: torch.nn.Module
     network_description: dict[str, Any]
     build_network: NetworkBuilder
-    slicing: Slicing
+    slicing: AnySlicing
     inferer: Inferer
     known_stages: Sequence[Stage]
     stages: Sequence[str]
@@ -58,11 +61,12 @@ class Recipe:
     settings: dict[str, Any]
     seed: int
     validation_slices: int
-    profile: str
+    profile: str = DEFAULT_PROFILE
     init_dir: Path | None = None
     minutes: float | None = None
     max_steps: int | None = None
     resume: bool = False
+    keep_failed: bool = False
 
     def __post_init__(self) -> None:
         check_given("output_dir", self.output_dir)
@@ -89,9 +93,18 @@ class Recipe:
             if pending := [self.by_name[name] for name, result in results.items() if result is None]:
                 self._train_all(pending, split, budget)
             final = self._load(self.output_dir / self.stages[-1])
-            save_model(self.output_dir, final.network.state_dict(), final.slicing, final.description)
             self.run.drop_cache()
+            self._finish(final)
         print(self.output_dir)
+
+    def _finish(self, final: Model) -> None:
+        if final.faults and not self.keep_failed:
+            raise FailedCheck(
+                f"Training failed, and gave no model: {'; '.join(final.faults)}. Train for longer or with another "
+                "seed, and check that the MRs and CTs show the same part of the body."
+            )
+        kept = {"kept_despite_faults": True} if final.faults else {}
+        save_model(self.output_dir, final.network.state_dict(), final.slicing, final.description | kept)
 
     def _train_all(self, pending: list[Stage], split: Split, budget: Budget) -> None:
         self._predecessor(pending[0])  # refused now, if at all
@@ -101,7 +114,7 @@ class Recipe:
             stage.prepare(self.network)
         budget.spent_before += fetching - time.monotonic()  # a download is not training time
 
-        train, validation = self.data.load(split, self.slicing, self.run)
+        train, validation = self.data.load(split, self.slicing, self.run, any(stage.paired for stage in pending))
         validation, reserve = self._fit_validation(validation, pending, budget)
         for index, stage in enumerate(pending):
             checkpoint = Checkpoint.load(self.output_dir / stage.name)
@@ -123,28 +136,25 @@ class Recipe:
         if folder is None:
             return None
         model = self._load(folder)
-        theirs = model.description["network"] | {
-            "spacing_mm": model.slicing.spacing_mm,
-            "window_hu": model.slicing.window_hu,
-        }
-        ours = self.network_description | {"spacing_mm": self.slicing.spacing_mm, "window_hu": self.slicing.window_hu}
+        theirs = model.description["network"] | asdict(model.slicing)
+        ours = self.network_description | asdict(self.slicing)
         for key in ours:
-            if key != "drop_path" and theirs.get(key) != ours[key]:
+            if key not in FREE_BETWEEN_STAGES and theirs.get(key) != ours[key]:
                 raise Refusal(
                     f"The model in {folder} has {key} = {theirs.get(key)}, but this config has {ours[key]}. "
                     "Use the preset and overlays that it was trained with."
                 )
         return model
 
-    def _fit_validation(self, stacks: list[Stack], pending: list[Stage], budget: Budget) -> tuple[list[Stack], float]:
+    def _fit_validation(self, stacks: list[Any], pending: list[Stage], budget: Budget) -> tuple[list[Any], float]:
         """The slices to validate on, fewer under a time limit, and the seconds that one validation takes."""
         stacks = [stack for stack in stacks if stack.is_paired] or stacks
         count, per_slice = self.validation_slices, 0.0
         if self.minutes is not None:
-            side = self.slicing.crop_pixels
-            per_pixel = seconds_per_pixel(self.network, side, self.options.device)
-            per_slice = per_pixel * max(stack.planes()[0, 0].size for stack in stacks)
-            budget.require([per_pixel * side**2 * stage.batch_size for stage in pending], per_slice)
+            area = self.slicing.crop_area
+            per_pixel = seconds_per_pixel(self.network, math.isqrt(area), self.options.device)
+            per_slice = per_pixel * max(stack.slice_area for stack in stacks)
+            budget.require([per_pixel * area * stage.batch_size * stage.passes for stage in pending], per_slice)
             count = min(count, budget.validation_slices(per_slice))
         stacks = thinned(stacks, self.run.record.setdefault("validation_slices", count))
         self.run.save_record()
@@ -154,35 +164,21 @@ class Recipe:
         self,
         stage: Stage,
         split: Split,
-        train: list[Stack],
-        validation: list[Stack],
+        train: list[Any],
+        validation: list[Any],
         checkpoint: Checkpoint,
         seconds: float,
     ) -> None:
         folder, earlier = self.output_dir / stage.name, self._predecessor(stage)
-        if earlier is not None:
-            self.network.load_state_dict(earlier.network.state_dict())
         origin = f"weights {earlier.description['weights_sha256'][:12]}" if earlier else "random weights"
         logger.info(
             f"{stage.name} resumes at step {checkpoint.step}."
             if checkpoint.step
             else f"{stage.name} starts from {origin}, on {self.options.device}."
         )
-        torch.manual_seed(self.seed)
-        makes_ct = earlier is not None and earlier.description["purpose"] == SYNTHESIS
-        module = stage.begin(self.network, makes_ct).to(self.options.device)
-
-        train = [stack for stack in train if stack.is_paired or not stage.paired]
-        volumes = len(train) if stage.paired else sum(1 + stack.is_paired for stack in train)
-        steps = min(stage.length(volumes), self.max_steps or 2**62)
-        if self.minutes is None and self.options.device.type == "cpu":
-            warn_if_slow(self.network, self.slicing.crop_pixels, steps * stage.batch_size)
-        seed = (self.seed, list(self.by_name).index(stage.name))
-        crops = Crops(train, stage.paired, self.slicing.crop_pixels, stage.augmentation, seed, steps * stage.batch_size)
-        about = self.data.about(split, earlier.description if earlier else None) | {
-            "purpose": SYNTHESIS if stage.paired else PRETRAINING,
-            "network": self.network_description,
-        }
+        task = self._task(stage, earlier, train, validation)
+        about = self.data.about(split, earlier.description if earlier else None)
+        about |= {"purpose": stage.purpose, "network": self.network_description}
 
         def summary() -> dict[str, Any]:
             return {
@@ -196,29 +192,48 @@ class Recipe:
 
         def save_best() -> None:
             history = [*(earlier.description["training"] if earlier else []), summary()]
-            save_model(folder, checkpoint.best_weights, self.slicing, about | {"training": history})
+            verdict = {"training": history, "faults": stage.faults(checkpoint.best)}
+            save_model(folder, checkpoint.best_weights, self.slicing, about | verdict)
 
-        validator, began, start_mae = self._validator(stage, module, validation, crops), time.monotonic(), None
-        if earlier is not None and makes_ct and stage.paired:
-            is_own = stage.name != self.stages[0]  # then it was scored on these very slices
-            start_mae = (earlier.description["training"][-1]["best"] if is_own else validator.scores())["mae"]
-        pace = Pace(steps, seconds - (time.monotonic() - began))
+        task.module.eval()
+        validator, began = stage.validator(task), time.monotonic()
+        start_mae = self._start_mae(stage, earlier, validator)
+        pace = Pace(task.steps, seconds - (time.monotonic() - began))
 
         folder.mkdir(exist_ok=True)
         title = f"{stage.name} ({list(self.stages).index(stage.name) + 1}/{len(self.stages)})"
         progress = pace.progress(checkpoint.step, checkpoint.seconds)
         with closing(Report(self.output_dir / "tensorboard" / stage.name, title, checkpoint.step, progress)) as report:
-            StageTrainer(
-                stage, module, self.network, crops, validator, pace, self.options, folder, checkpoint, report, save_best
-            ).run()
+            monitor = Monitor(stage, task, validator, pace, folder, checkpoint, report, save_best)
+            if not monitor.is_done:
+                stage.train(task, monitor)
         save_best()
         details = {"start_mae": start_mae, "history": checkpoint.history, "settings": self.settings}
         write_json(folder / RESULT, summary() | details)
-        log_outcome(stage, checkpoint.best, start_mae)
+        logger.info(f"{stage.name}: {stage.outcome(checkpoint.best)}")
+        if start_mae is not None:
+            verdict = "better" if round(start_mae, 1) < round(checkpoint.best["mae"], 1) else "no better"
+            logger.info(f"The weights that it started from score {start_mae:.1f} HU, which is {verdict}.")
 
-    def _validator(self, stage: Stage, module: torch.nn.Module, stacks: list[Stack], crops: Crops) -> Validator:
-        if stage.paired:
-            return pair_validator(self.network, stacks, self.slicing, self.inferer, self.profile)
-        count = sum(len(stack.slices) for stack in stacks)
-        fixed = Crops(stacks, False, crops.size, crops.transform, crops.seed, count)
-        return crop_validator(module, fixed, self.slicing, self.options.device, self.profile)
+    def _task(self, stage: Stage, earlier: Model | None, train: list[Any], validation: list[Any]) -> Task:
+        if earlier is not None:
+            self.network.load_state_dict(earlier.network.state_dict())
+        torch.manual_seed(self.seed)
+        makes_ct = earlier is not None and earlier.description["purpose"] == SYNTHESIS
+        module = stage.begin(self.network, makes_ct).to(self.options.device)
+        steps = stage.steps or math.ceil(stage.epochs * stage.crops_per_epoch(train) / stage.batch_size)
+        steps = min(steps, self.max_steps or steps)
+        if self.minutes is None and self.options.device.type == "cpu":
+            warn_if_slow(self.network, self.slicing.crop_area * steps * stage.batch_size * stage.passes)
+        seed = (self.seed, list(self.by_name).index(stage.name))
+        return Task(
+            self.network, module, train, validation, self.slicing, self.inferer, self.profile, self.options, seed, steps
+        )
+
+    def _start_mae(self, stage: Stage, earlier: Model | None, validator: Any) -> float | None:
+        """The score that a paired stage has to beat."""
+        if earlier is None or earlier.description["purpose"] != SYNTHESIS or not stage.paired:
+            return None
+        if stage.name != self.stages[0] and "mae" in (best := earlier.description["training"][-1]["best"]):
+            return float(best["mae"])  # on these very slices
+        return float(validator.scores()["mae"])

@@ -9,8 +9,8 @@ import numpy as np
 
 from synthct.errors import Refusal
 from synthct.files import read_json
-from synthct.training.cache import Stack
 from synthct.training.patients import Source
+from synthct.training.stacks import Stack
 
 SLAB_SHARE = 0.12
 SLAB_GAP_MM = 3.0  # left unused on each side, since neighbouring slices are nearly the same picture
@@ -99,12 +99,13 @@ def _middle_slab(stack: Stack) -> tuple[float, float]:
     return heights[first] - 0.01, heights[first + count - 1] + 0.01
 
 
-def describe(split: Split, train: Sequence[Stack], validation: Sequence[Stack]) -> dict[str, Any]:
-    """The contents of ``split.json``. Heights are the patient's superior coordinate of each slice."""
+def describe(split: Split, train: Sequence[Stack] = (), validation: Sequence[Stack] = ()) -> dict[str, Any]:
+    """The contents of ``split.json``. Heights are the patient's superior coordinate of each slice of a stack."""
     cases: dict[str, dict[str, Any]] = {
         s.name: {"patient": s.patient, "sha256": s.hashes} for s in split.train + split.validation
     }
     for side, stacks in (("train", train), ("validation", validation)):
         for stack in stacks:
             cases[stack.name][f"{side}_heights_mm"] = stack.heights_mm.round(2).tolist()
-    return {"train": [s.name for s in train], "validation": [s.name for s in validation], "cases": cases}
+    names = [s.name for s in validation or split.validation]
+    return {"train": [s.name for s in split.train], "validation": names, "cases": cases}

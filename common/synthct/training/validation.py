@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,11 +12,13 @@ from monai.inferers import Inferer
 from synthct.ignite_metrics import MaskedMetric
 from synthct.model import Slicing
 from synthct.prediction import Predictor
-from synthct.training.cache import Stack
+from synthct.training.cache import CachedCase
 from synthct.training.crops import Crop
+from synthct.training.stacks import Stack
 
 PICTURE_HU = (-1000, 800)
 
+Cached = TypeVar("Cached", bound=CachedCase)
 Output = dict[str, torch.Tensor]
 
 
@@ -50,7 +52,7 @@ class Validator(Engine):
             self.picture = ((torch.cat(views, 1) - PICTURE_HU[0]) / (PICTURE_HU[1] - PICTURE_HU[0])).clamp(0, 1)
 
 
-def thinned(stacks: Sequence[Stack], slices: int) -> list[Stack]:
+def thinned(stacks: Sequence[Cached], slices: int) -> list[Cached]:
     """At most so many slices in all, spread evenly over the cases and within them."""
     places = [(case, k) for case, stack in enumerate(stacks) for k in range(len(stack.slices))]
     count = min(slices, len(places))

@@ -1,6 +1,7 @@
 """Finding the body, and keeping only it."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -20,21 +21,30 @@ logger = logging.getLogger(__name__)
 
 
 class OutlineBodyd(MapTransform):
-    """Outline the body in an image in HU, and refuse non-finite values within it.
+    """Outline the body, and refuse non-finite values within it.
 
     Two boolean masks result. ``mask`` is where the synthetic CT may differ from air: the one already in
     the data, or else the outline. ``body`` is both together, and is what a network is shown, so that a
     tight mask takes no context away.
+
+    Args:
+        outline: Finds the body in an axially ordered scan. The default is for one in HU.
     """
 
-    def __init__(self, key: str = "image", mask_key: str = "mask", body_key: str = "body") -> None:
+    def __init__(
+        self,
+        outline: Callable[[Scan], np.ndarray] = outline_body,
+        key: str = "image",
+        mask_key: str = "mask",
+        body_key: str = "body",
+    ) -> None:
         super().__init__(key)
-        self.mask_key, self.body_key = mask_key, body_key
+        self.outline, self.mask_key, self.body_key = outline, mask_key, body_key
 
     def __call__(self, data: Data) -> Data:
         data, image = dict(data), data[self.keys[0]]
         scan = as_scan(image).oriented()
-        body = mask = outline_body(scan)
+        body = mask = self.outline(scan)
         unknown = ~np.isfinite(scan.values)
         if unknown.any() and (count := count_gaps_in_body(unknown, body, scan.spacing_mm)):
             raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")

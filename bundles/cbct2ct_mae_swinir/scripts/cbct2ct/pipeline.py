@@ -1,11 +1,14 @@
 """How this bundle reads a CBCT."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from monai.inferers import Inferer
 from monai.transforms import Compose, Transform
 
 from synthct.checks import check_number
-from synthct.model import Slicing
+from synthct.model import Model, Slicing
+from synthct.prediction import Predictor
 from synthct.transforms.intensity import CorrectAirOffsetd
 from synthct.transforms.load import LoadCounterpartd, LoadMaskd, LoadScand
 from synthct.transforms.outline import FillOutsided, MarkComparabled, OutlineBodyd
@@ -24,6 +27,11 @@ def reading(air_value: float | None = None) -> Compose:
 def preprocessing(slicing: Slicing, air_value: float | None = None) -> Compose:
     """The same paths to the slices that a network takes."""
     return Compose([*reading(air_value).transforms, *to_slices(slicing)])
+
+
+def members(models: Sequence[Model], inferer: Inferer) -> list[Predictor]:
+    """What an ensemble runs on a scan after ``reading``."""
+    return [Predictor.after_reading(model.slicing, model.network, inferer) for model in models]
 
 
 def training_reading(air_value: float | None, exclude_moved_gas: bool, mask_margin_mm: float) -> Compose:

@@ -13,14 +13,15 @@ from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.swinir import SwinIR
 from synthct.checks import check_number
 from synthct.errors import Refusal
-from synthct.model import Slicing
-from synthct.training.stage import Stage
+from synthct.model import PRETRAINING, Slicing
+from synthct.training.trainer import SupervisedStage
 from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandShaded
 
 
 @dataclass
-class Pretraining(Stage):
+class Pretraining(SupervisedStage):
     paired: ClassVar[bool] = False
+    purpose: ClassVar[str] = PRETRAINING
 
     def prepare(self, network: nn.Module) -> None:
         if not isinstance(network, SwinIR):
@@ -32,7 +33,7 @@ class Pretraining(Stage):
 
 
 @dataclass
-class Finetuning(Stage):
+class Finetuning(SupervisedStage):
     def prepare(self, network: nn.Module) -> None:
         if isinstance(self.loss, PerceptualLoss):
             self.loss.load(next(network.parameters()).device)

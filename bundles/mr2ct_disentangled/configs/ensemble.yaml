@@ -1,0 +1,26 @@
+# Inference with several models, or with several of a model's CT appearance codes, or both.
+extends: inference.yaml
+
+model_dirs: ["@model_dir"]
+appearance_codes: 3  # for each model: the training CTs' mean, then up to 8 single CTs' codes
+method: weighted  # or mean, or weighted_per_model
+
+models:
+  _target_: synthct.ensemble.load_models
+  folders: "@model_dirs"
+  build_network: "@build_network"
+  modality: mr
+  device: "@chosen_device"
+predictor:
+  _target_: synthct.ensemble.EnsemblePredictor
+  reading: {_target_: scripts.mr2ct.pipeline.reading}
+  members:
+    _target_: scripts.mr2ct.pipeline.members
+    models: "@models"
+    appearance_codes: "@appearance_codes"
+    mixed_precision: "@mixed_precision"
+  method: "@method"
+
+run: {_target_: synthct.workflow.run_job}
+inference: "%run"
+ensemble: "%run"

@@ -1,0 +1,6 @@
+# L1 on registered pairs. It continues the run in output_dir, or starts from the model in init_dir.
+extends: train.yaml
+stages: [finetune]
+
+run: {_target_: synthct.workflow.run_job}
+training: "%run"

@@ -1,0 +1,58 @@
+# A synthetic CT for a scan, a case or a cohort. Each goes to output_dir/CASE/sct.*, in its input's format.
+
+dataset_dir: null  # a folder of cases, one case's folder, or one scan
+output_dir: null
+output_file: null  # for one scan, in place of output_dir
+mask_file: null  # for one scan
+use_masks: true  # each case's own mask.*, where it has one
+model_dir: "$str(@bundle_root) + '/models'"
+device: auto
+mixed_precision: true  # on a GPU
+overwrite: false
+
+# Wiring. The network, its spacing and its planes all come from the model's own model.json.
+bundle_root: {_target_: scripts.mr2ct.pipeline.bundle_root}
+build_network: {_target_: scripts.mr2ct.networks.build_network, _mode_: callable}
+chosen_device: {_target_: synthct.devices.choose_device, name: "@device"}
+model:
+  _target_: synthct.model.load_model
+  folder: "@model_dir"
+  build_network: "@build_network"
+  modality: mr
+  device: "@chosen_device"
+models: ["@model"]
+
+preprocessing:
+  _target_: scripts.mr2ct.pipeline.preprocessing
+  slicing: "$@model.slicing"
+network_def: {_target_: scripts.mr2ct.pipeline.trained_network, model: "@model"}
+inferer:
+  _target_: synthct.inferer.PlanesInferer
+  planes: "$@model.slicing.planes"
+  mixed_precision: "@mixed_precision"
+  progress: true
+postprocessing:
+  _target_: scripts.mr2ct.pipeline.postprocessing
+  slicing: "$@model.slicing"
+
+predictor:
+  _target_: synthct.prediction.Predictor
+  preprocessing: "@preprocessing"
+  network: "@network_def"
+  inferer: "@inferer"
+  postprocessing: "@postprocessing"
+prediction:
+  _target_: synthct.prediction.Prediction
+  predictor: "@predictor"
+  models: "@models"
+  modality: mr
+  source: "@dataset_dir"
+  output_dir: "@output_dir"
+  output_file: "@output_file"
+  mask_file: "@mask_file"
+  use_masks: "@use_masks"
+  overwrite: "@overwrite"
+job: "@prediction"
+
+run: {_target_: synthct.workflow.run_job}
+inference: "%run"

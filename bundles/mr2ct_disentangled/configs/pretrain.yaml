@@ -1,0 +1,6 @@
+# Self-reconstruction alone.
+extends: train.yaml
+stages: [pretrain]
+
+run: {_target_: synthct.workflow.run_job}
+training: "%run"

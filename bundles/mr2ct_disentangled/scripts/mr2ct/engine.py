@@ -1,0 +1,89 @@
+"""The Ignite engine of every stage, in which a step is one or more players' turns."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from ignite.engine import Engine
+from torch.utils.data import DataLoader
+
+from scripts.mr2ct.game import Game
+from scripts.mr2ct.sampling import Batch, Samples
+from synthct.devices import half_precision
+from synthct.training.monitor import Monitor
+
+
+class GameTrainer(Engine):
+    """Plays the task's game from where the monitor's checkpoint stands. Each player has an optimiser of its own."""
+
+    def __init__(self, samples: Samples, monitor: Monitor) -> None:
+        super().__init__(lambda _, batch: self._step(batch))
+        stage, options = monitor.stage, monitor.task.options
+        self.game: Game = monitor.task.module
+        self.monitor, self.device, self.rate = monitor, options.device, stage.learning_rate
+        self.half = half_precision(self.device) if options.mixed_precision else None
+        self.players = self.game.players()
+        adam = replace(options.optimization, optimizer="adam")  # the discriminators gain nothing from a costlier one
+        self.optimizers = Optimizers(
+            {
+                name: (options.optimization if name == "translator" else adam).new_optimizer(player.module, self.rate)
+                for name, player in self.players.items()
+            },
+            torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16),
+        )
+        monitor.attach(self.optimizers)
+        remaining = range(monitor.checkpoint.step * stage.batch_size, len(samples))
+        self.set_data(DataLoader(samples, stage.batch_size, sampler=remaining, num_workers=options.worker_count))
+        self.state.epoch_length = len(remaining) // stage.batch_size
+
+    def _step(self, batch: Batch) -> dict[str, float]:
+        rate, scaler = self.rate * self.monitor.begin_step(), self.optimizers.scaler
+        turns = self.game.train().turns({key: value.to(self.device) for key, value in batch.items()})
+        losses: dict[str, float] = {}
+        while True:
+            with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+                turn = next(turns, None)
+            if turn is None:
+                break
+            total = torch.stack([term.float() for term in turn.losses.values()]).sum()
+            self.monitor.check_loss(total.item(), before_updates=not losses)
+            losses |= {name: term.item() for name, term in turn.losses.items()}
+            if "translator" in turn.players:
+                losses["loss"] = total.item()
+            scaler.scale(total).backward()
+            for name in turn.players:
+                self._update(name, rate)
+        scaler.update()
+        self.game.average(self.monitor.checkpoint.step)
+        if self.monitor.end_step(losses, rate):
+            self.terminate()
+        return losses
+
+    def _update(self, name: str, rate: float) -> None:
+        player, optimizer, scaler = self.players[name], self.optimizers.by_player[name], self.optimizers.scaler
+        optimizer.param_groups[0]["lr"] = rate * player.rate_share
+        scaler.unscale_(optimizer)
+        parameters = [parameter for parameter in player.module.parameters() if parameter.grad is not None]
+        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
+        if not scaler.is_enabled() and not norm.isfinite():  # otherwise it is routine, and the update is skipped
+            self.monitor.stop("gradient")
+        if player.largest_gradient is not None:
+            torch.nn.utils.clip_grads_with_norm_(parameters, player.largest_gradient, norm)
+        scaler.step(optimizer)
+        optimizer.zero_grad()
+
+
+class Optimizers:
+    """All that a resumed run needs besides the game's weights."""
+
+    def __init__(self, by_player: dict[str, torch.optim.Optimizer], scaler: torch.amp.GradScaler) -> None:
+        self.by_player, self.scaler = by_player, scaler
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: one.state_dict() for name, one in self.by_player.items()} | {"scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, optimizer in self.by_player.items():
+            optimizer.load_state_dict(state[name])
+        if state["scaler"]:  # empty if the run began without float16
+            self.scaler.load_state_dict(state["scaler"])

@@ -1,0 +1,35 @@
+"""The geometry similarity module."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+class GeometrySimilarity(nn.Module):
+    """Mixes into each position the features of the positions that resemble it, across the whole slice.
+
+    Args:
+        share: How much of the result is such context: the paper's ε.
+    """
+
+    def __init__(self, channels: int, share: float = 0.2) -> None:
+        super().__init__()
+        self.share = share
+        self.alpha = nn.Conv2d(channels, max(1, channels // 8), 1)
+        self.beta = nn.Conv2d(channels, max(1, channels // 8), 1)
+        self.gamma = nn.Conv2d(channels, channels, 1)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        keys, queries, values = (
+            _tokens(self.alpha(features)),
+            _tokens(self.beta(features)),
+            _tokens(self.gamma(features)),
+        )
+        # The fused kernel never holds the matrix of all pairs, but on a CPU it needs one width for all three.
+        zeros = [0, values.shape[-1] - keys.shape[-1]]
+        context = F.scaled_dot_product_attention(F.pad(queries, zeros), F.pad(keys, zeros), values, scale=1.0)
+        return (1 - self.share) * features + self.share * context[:, 0].transpose(1, 2).reshape(features.shape)
+
+
+def _tokens(features: torch.Tensor) -> torch.Tensor:
+    return features.flatten(2).transpose(1, 2)[:, None].contiguous()

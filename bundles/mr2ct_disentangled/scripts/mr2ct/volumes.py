@@ -1,0 +1,143 @@
+"""MRs and CTs cached as cubes along the patient's axes, to be cut in any plane."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+from monai.transforms import Compose
+from scipy import ndimage
+
+from scripts.mr2ct.coverage import Extent
+from scripts.mr2ct.pipeline import reading
+from synthct.body import outline_body
+from synthct.calibration import looks_like_ct, require_hu
+from synthct.errors import Refusal
+from synthct.geometry import Scan
+from synthct.model import PLANES, CubicSlicing
+from synthct.mr import body_around
+from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed
+from synthct.training.patients import Source
+from synthct.transforms.cubes import NormalizeMRd, ToCubesd
+from synthct.transforms.intensity import NormalizeHUd
+from synthct.transforms.load import LoadCounterpartd, LoadScand
+from synthct.transforms.outline import OutlineBodyd
+from synthct.transforms.tensors import Data, as_scan, with_values
+
+IMAGE, BODY, NEAR, LABEL, COUNTED = range(5)  # a volume's channels; the last two are a pair's
+NEAR_MM = 8.0
+OPEN_CAVITY_MM = 32.0  # a sinus that defacing has cut open is still inside the head
+CAVITY_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class Volume(CachedCase):
+    """A scan whose ``slices`` are each an axis and an index.
+
+    Attributes:
+        cavities: Voxels of air deep inside a CT's body.
+        extent: The part that the other modality covers too.
+        heights: Where not empty, the axial slices in which a pair's CT counts.
+    """
+
+    is_ct: bool
+    cavities: list[list[int]]
+    extent: Extent = field(default_factory=list)
+    heights: list[int] = field(default_factory=list)
+
+    def cubes(self) -> np.ndarray:
+        """``(C, I, J, K)``, mapped from disk. ``NEAR`` is the body with a margin."""
+        return np.load(self.folder / "cubes.npy", mmap_mode="r")
+
+    def body(self) -> np.ndarray:
+        return self.cubes()[BODY] > FULL_SCALE // 2
+
+    def cut(self, axis: int, index: int) -> np.ndarray:
+        """A slice as ``(C, H, W)``, in 0..1."""
+        cubes, place = self.cubes(), (*[slice(None)] * axis, index)
+        plane = cubes[(slice(None), *place)] / np.float32(FULL_SCALE)
+        if self.heights:
+            plane[COUNTED] *= np.broadcast_to(np.isin(np.arange(cubes.shape[3]), self.heights), cubes.shape[1:])[place]
+        return plane
+
+    def window(self, axis: int) -> tuple[slice, ...]:
+        """The rows and columns of a slice that lie within the extent's heights."""
+        return (slice(None), slice(None) if axis == 2 else slice(*self.extent[2]))
+
+    @property
+    def slice_area(self) -> int:
+        return int(np.prod(sorted(self.cubes().shape[1:])[1:]))
+
+
+def cache_volumes(folder: Path, sources: Sequence[Source], slicing: CubicSlicing) -> list[Volume]:
+    def prepare(source: Source) -> Prepared:
+        data = _read_ct(source, slicing) if source.is_ct else _read_mr(source, slicing)
+        return _prepare(data, slicing, source.is_ct)
+
+    entries = build_cache(folder, sources, lambda source: [asdict(slicing), source.is_ct], prepare)
+    return [
+        Volume(source.name, path, source.is_paired, is_ct=source.is_ct, **facts)
+        for source, (path, facts) in zip(sources, entries, strict=True)
+    ]
+
+
+def _require_ct(scan: Scan) -> None:
+    if not looks_like_ct(scan):
+        raise Refusal("The scan looks like an MR, not a CT. Give CTs in HU.")
+    require_hu(scan)
+
+
+def _outline_ct(scan: Scan) -> np.ndarray:
+    _require_ct(scan)
+    return body_around(outline_body(scan) & (scan.values > -500), scan.spacing_mm)
+
+
+def _read_ct(source: Source, slicing: CubicSlicing) -> Data:
+    data = Compose([LoadScand("image"), OutlineBodyd(_outline_ct), NormalizeHUd("image", slicing.window_hu)])(
+        dict(source.files)
+    )
+    return {"image": data["image"].nan_to_num() * data["body"], "body": data["body"]}
+
+
+def _read_mr(source: Source, slicing: CubicSlicing) -> Data:
+    data = Compose([*reading().transforms, NormalizeMRd(slicing.mr_top)])(dict(source.files))
+    if not source.is_paired:
+        return {key: data[key] for key in ("image", "body")}
+    data = LoadCounterpartd("label")(data)
+    ct, mask, body = (as_scan(data[key]) for key in ("label", "mask", "body"))
+    _require_ct(ct.oriented())
+    if (share := (ct.values[mask.values] < -500).mean()) > 0.4:
+        raise Refusal(f"The CT shows air in {share:.0%} of the MR's body. Register the two first.")
+    label = np.nan_to_num(np.asarray(NormalizeHUd("label", slicing.window_hu)(data)["label"][0])) * body.values
+    counted = (mask.values & np.isfinite(ct.values)) | ~body.values
+    pair = {"label": with_values(data["image"], label), "ignored": with_values(data["image"], ~counted)}
+    return {"image": data["image"], "body": data["body"], **pair}
+
+
+def _prepare(data: Data, slicing: CubicSlicing, is_ct: bool) -> Prepared:
+    cubes = {key: as_scan(tensor).values for key, tensor in ToCubesd(list(data), slicing.spacing_mm)(data).items()}
+    body, cavities = cubes["body"] > 0.5, np.empty((0, 3), dtype=int)
+    if is_ct:
+        cubes["body"] = np.maximum(cubes["body"], _closed(body, OPEN_CAVITY_MM / 2 / slicing.spacing_mm))
+        deep = ndimage.binary_erosion(cubes["body"] > 0.5, iterations=max(1, round(4 / slicing.spacing_mm)))
+        cavities = np.argwhere(deep & (cubes["image"] < 0.1))
+    near = ndimage.maximum_filter(body, 2 * round(NEAR_MM / slicing.spacing_mm) + 1)
+    channels = [cubes["image"], cubes["body"], near]
+    if "label" in cubes:
+        channels += [cubes["label"], near & (cubes["ignored"] < 0.35)]
+        body = body & channels[COUNTED]
+
+    slices = []
+    for axis in map(PLANES.index, slicing.planes):
+        areas_mm2 = body.sum(axis=tuple({0, 1, 2} - {axis})) * slicing.spacing_mm**2
+        slices += [[axis, int(index)] for index in np.flatnonzero(areas_mm2 >= FEWEST_PIXELS_MM2)]
+    if {axis for axis, _ in slices} != set(map(PLANES.index, slicing.planes)):
+        raise Refusal("In some plane, no slice shows enough of the body to learn from. Leave this scan out.")
+    facts = {"slices": slices, "cavities": cavities[:: 1 + len(cavities) // CAVITY_POINTS].tolist()}
+    return {"cubes": packed(np.stack(channels, dtype=np.float32))}, facts
+
+
+def _closed(mask: np.ndarray, radius: float) -> np.ndarray:
+    margin = int(radius) + 2
+    grown = ndimage.distance_transform_edt(~np.pad(mask, margin)) <= radius
+    return (ndimage.distance_transform_edt(grown) > radius)[(slice(margin, -margin),) * 3]

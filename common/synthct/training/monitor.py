@@ -1,0 +1,113 @@
+"""What happens around the steps of any stage's engine: pacing, validation, checkpoints and stopping."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from synthct.errors import SynthctError
+from synthct.inferer import NonFiniteOutput
+from synthct.training.budget import Pace
+from synthct.training.checkpoint import CHECKPOINT, Checkpoint
+from synthct.training.report import Report
+from synthct.training.stage import Scores, Stage, Task
+
+
+@dataclass
+class Monitor:
+    """An engine calls ``attach`` once, and then ``begin_step``, ``check_loss`` and ``end_step`` for each step.
+
+    Attributes:
+        on_best: Called whenever validation finds better weights.
+    """
+
+    stage: Stage
+    task: Task
+    validator: Any
+    pace: Pace
+    folder: Path
+    checkpoint: Checkpoint
+    report: Report
+    on_best: Callable[[], object]
+
+    def __post_init__(self) -> None:
+        self.saved_at = time.monotonic()
+        self.started = self.saved_at - self.checkpoint.seconds
+
+    def attach(self, optimizer: Any) -> None:
+        """Restore the task's module and the ``optimizer``, or anything with its two state methods, and save both."""
+        self.optimizer = optimizer
+        if self.checkpoint.step:
+            self.task.module.load_state_dict(self.checkpoint.module)
+            optimizer.load_state_dict(self.checkpoint.optimizer)
+
+    @property
+    def is_done(self) -> bool:
+        history = self.checkpoint.history
+        return bool(history) and history[-1]["step"] == self.checkpoint.step and self._progress() >= 1
+
+    def begin_step(self) -> float:
+        """Seed the step, so that a resumed run repeats it. Returns the share of the full learning rate."""
+        torch.manual_seed(int(np.random.default_rng([*self.task.seed, self.checkpoint.step, 1]).integers(2**62)))
+        return self.task.options.optimization.rate_factor(self._progress())
+
+    def check_loss(self, loss: float, before_updates: bool = True) -> None:
+        if not math.isfinite(loss):
+            self.stop("loss")
+        # Saved here, between two steps' updates, because only a finite loss shows that the last one did no harm.
+        is_due = time.monotonic() - self.saved_at >= self.task.options.checkpoint_seconds
+        if before_updates and self.checkpoint.step and is_due:
+            self._save()
+
+    def end_step(self, losses: Mapping[str, float], learning_rate: float) -> bool:
+        """Whether that step was the last. ``losses`` has the whole ``loss``, and any of its terms."""
+        self.checkpoint.step += 1
+        progress = self._progress()
+        self.report.step_done(self.checkpoint.step, progress, losses, learning_rate)
+        if progress >= 1 or self.checkpoint.step % self.task.options.validate_every == 0:
+            self._validate()
+        return progress >= 1
+
+    def stop(self, what: str) -> NoReturn:
+        path = self.folder / CHECKPOINT
+        kept = f"The last good checkpoint is {path}." if path.exists() else "Earlier stages' checkpoints are kept."
+        raise SynthctError(
+            f"{self.stage.name} stopped after {self.checkpoint.step} steps: the {what} is non-finite. {kept} "
+            "Start a new run with a lower learning rate; init_dir can name a stage's folder to start from."
+        )
+
+    def _progress(self) -> float:
+        return self.pace.progress(self.checkpoint.step, time.monotonic() - self.started)
+
+    def _rank(self, scores: Scores) -> tuple[int, float]:
+        return len(self.stage.faults(scores)), self.stage.error(scores)
+
+    def _validate(self) -> None:
+        checkpoint = self.checkpoint
+        self.task.module.eval()
+        try:
+            scores = self.validator.scores()
+        except NonFiniteOutput:
+            self.stop("validation output")
+        if not math.isfinite(self.stage.error(scores)):
+            self.stop("validation output")
+        self.report.validated(checkpoint.step, scores, self.validator.picture, self.stage.note(scores))
+        checkpoint.history.append({"step": checkpoint.step, **scores})
+        improved = not checkpoint.best or self._rank(scores) < self._rank(checkpoint.best)
+        if improved:
+            checkpoint.best = checkpoint.history[-1]
+            checkpoint.best_weights = {k: v.detach().cpu().clone() for k, v in self.task.network.state_dict().items()}
+        self._save()
+        if improved:
+            self.on_best()
+
+    def _save(self) -> None:
+        self.checkpoint.module, self.checkpoint.optimizer = self.task.module.state_dict(), self.optimizer.state_dict()
+        self.checkpoint.seconds = time.monotonic() - self.started
+        self.checkpoint.save(self.folder)
+        self.saved_at = time.monotonic()

@@ -1,0 +1,97 @@
+"""Cases cached as stacks of axial slices."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Compose
+from scipy import ndimage
+
+from synthct.errors import Refusal
+from synthct.geometry import Scan
+from synthct.model import Slicing
+from synthct.prediction import Step
+from synthct.training.cache import FEWEST_PIXELS_MM2, CachedCase, Prepared, build_cache, packed
+from synthct.training.patients import Source
+from synthct.transforms.intensity import NormalizeHUd
+from synthct.transforms.outline import OUTSIDE_HU
+from synthct.transforms.pipeline import regridding
+from synthct.transforms.tensors import Data, as_scan, as_tensor
+
+MAX_DOUBT = 0.35  # the share of a resampled pixel that may come from voxels that are no fair target
+NATIVE = ("image", "label", "mask", "body", "comparable")
+
+
+@dataclass(frozen=True)
+class Stack(CachedCase):
+    affine: list[list[float]]
+
+    @property
+    def heights_mm(self) -> np.ndarray:
+        return self.affine[2][3] + self.affine[2][2] * np.array(self.slices)
+
+    @property
+    def slice_area(self) -> int:
+        return self.planes()[0, 0].size
+
+    def planes(self) -> np.ndarray:
+        """``(K, C, H, W)`` at the model's pixel size, mapped from disk: image, and a pair's label and counted."""
+        return np.load(self.folder / "planes.npy", mmap_mode="r")
+
+    def native(self) -> Data:
+        """These slices of a validation pair at their own resolution, as reading and outlining left them."""
+        volumes = {key: np.load(self.folder / f"{key}.npy", mmap_mode="r")[self.slices] for key in NATIVE}
+        return {key: as_tensor(Scan(np.moveaxis(v, 0, -1), np.array(self.affine))) for key, v in volumes.items()}
+
+
+def cache_stacks(
+    folder: Path, sources: Sequence[Source], validation: Sequence[Source], reading: Step, slicing: Slicing
+) -> dict[str, Stack]:
+    def keeps_native(source: Source) -> bool:
+        return source in validation and source.is_paired
+
+    entries = build_cache(
+        folder,
+        sources,
+        lambda source: [asdict(slicing), keeps_native(source)],
+        lambda source: _prepare(reading(dict(source.files)), slicing, keeps_native(source)),
+    )
+    return {
+        s.name: Stack(s.name, path, s.is_paired, **facts) for s, (path, facts) in zip(sources, entries, strict=True)
+    }
+
+
+def _prepare(data: Data, slicing: Slicing, keep_native: bool) -> Prepared:
+    axial = {key: as_scan(data[key]).oriented() for key in NATIVE if key in data}
+    image = axial["image"]
+    shown = np.flatnonzero((image.values > OUTSIDE_HU).any(axis=(0, 1)))
+    affine = image.affine.copy()
+    affine[:, 3] += affine[:, 2] * shown[0]
+    volumes = {key: scan.values[..., shown[0] : shown[-1] + 1] for key, scan in axial.items()}
+
+    scans = [key for key in ("image", "label") if key in volumes]
+    normalised = NormalizeHUd(scans, slicing.window_hu)({key: volumes[key] for key in scans})
+    channels = [np.asarray(normalised[key]) for key in scans]
+    if "label" in volumes:
+        channels.append(volumes["body"] & ~volumes["comparable"])
+    together = MetaTensor(np.stack(channels, dtype=np.float32), affine=torch.tensor(affine))
+    planes = (
+        np.asarray(Compose(regridding(("image",), slicing))({"image": together})["image"]).transpose(3, 0, 1, 2).copy()
+    )
+
+    useful = planes[:, 0] > 0
+    if "label" in volumes:
+        # The ring of air around the body counts too, because the way back to the scan's grid reads it.
+        planes[:, 2] = ndimage.maximum_filter(useful, (1, 3, 3)) & (planes[:, 2] < MAX_DOUBT)
+        useful &= (planes[:, 2] > 0) & volumes["comparable"].max(axis=(0, 1))[:, None, None]
+    slices = np.flatnonzero(useful.sum(axis=(1, 2)) * slicing.spacing_mm**2 >= FEWEST_PIXELS_MM2).tolist()
+    if not slices:
+        raise Refusal("No slice shows enough of the body to learn from. Check the scans and the mask.")
+
+    arrays = {"planes": packed(planes)}
+    if keep_native:
+        arrays |= {key: np.moveaxis(volumes[key], -1, 0).copy() for key in NATIVE}
+    return arrays, {"affine": affine.tolist(), "slices": slices}
