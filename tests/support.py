@@ -11,8 +11,9 @@ import torch
 
 from scripts.cbct2ct.networks import build_network
 from synthct.geometry import Scan
-from synthct.model import Slicing, save_model
+from synthct.model import save_model
 from synthct.phantom import draw_phantom
+from synthct.slicing import Slicing
 
 BUNDLE = Path(__file__).parents[1] / "bundles" / "cbct2ct_mae_swinir"
 STAGES = ["pretrain", "finetune_l1", "finetune_mse", "finetune_perceptual"]

@@ -10,6 +10,7 @@ import torch
 from monai.bundle import ConfigWorkflow, verify_metadata
 from monai.data import decollate_batch, list_data_collate
 
+from mr_support import MR_BUNDLE
 from support import BUNDLE, STAGES, read, run_bundle, same_weights, weights
 from synthct.io.scans import read_scan
 
@@ -127,15 +128,17 @@ def test_a_copy_of_the_bundle_uses_its_own_model(case, identity_model, tmp_path)
     assert read(identity_model / "model.json")["weights_sha256"][:12] in outcome.ok().stderr
 
 
-def test_metadata_follows_monai_s_schema(real_data, tmp_path):
+@pytest.mark.parametrize("bundle", [BUNDLE, MR_BUNDLE], ids=["cbct", "mr"])
+def test_metadata_follows_monai_s_schema(real_data, bundle, tmp_path):
     schema = shutil.copy(real_data.parent / "meta_schema_20240725.json", tmp_path)
 
-    assert verify_metadata(meta_file=str(BUNDLE / "configs/metadata.json"), filepath=schema) is None
+    assert verify_metadata(meta_file=str(bundle / "configs/metadata.json"), filepath=schema) is None
 
 
-def test_the_shipped_weights_are_small_and_on_the_cpu():
-    assert (BUNDLE / "models/model.pt").stat().st_size < 10e6
-    assert {tensor.device for tensor in weights(BUNDLE / "models").values()} == {torch.device("cpu")}
+@pytest.mark.parametrize("bundle", [BUNDLE, MR_BUNDLE], ids=["cbct", "mr"])
+def test_the_shipped_weights_are_small_and_on_the_cpu(bundle):
+    assert (bundle / "models/model.pt").stat().st_size < 10e6
+    assert {tensor.device for tensor in weights(bundle / "models").values()} == {torch.device("cpu")}
 
 
 def test_the_bundle_command_prints_where_the_configs_are(synthct):

@@ -10,14 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from scripts.mr2ct.adversarial import Cycling, Disentangling, Judges, Pool, Weights, bce
+from scripts.mr2ct.adversarial import Judges, Weights
 from scripts.mr2ct.coverage import Coverage
+from scripts.mr2ct.cycling import Cycling, Pool
+from scripts.mr2ct.disentangling import Disentangling, bce
 from scripts.mr2ct.networks import build_network
 from scripts.mr2ct.physics import Physics
 from scripts.mr2ct.sampling import Samples, Sampling, corresponding_index
 from scripts.mr2ct.volumes import Volume
 from support import same_weights
-from synthct.model import CubicSlicing
+from synthct.slicing import CubicSlicing
 from synthct.training.cache import packed
 
 JUDGES = Judges(width=4, layers=2, scales=2, geometry_layers=1)

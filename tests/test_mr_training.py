@@ -53,7 +53,7 @@ def test_a_run_records_its_stages_its_losses_and_no_names(finished_mr_run):
     pretraining, unpaired = description["training"]
     assert unpaired["started_from"] == read(finished_mr_run / "pretrain/model.json")["weights_sha256"]
     assert (pretraining["stage"], description["modality"], description["data"]["patients"]) == ("pretrain", "mr", 6)
-    assert "first" not in (finished_mr_run / "model.json").read_text()
+    assert "P1" not in (finished_mr_run / "model.json").read_text()
     terms = {"reconstruction", "mr_cycle", "ct_cycle", "modality", "geometry", "geometry_discriminator"}
     assert {f"train/{term}" for term in terms} | {"validation/outline_dice"} <= curves(finished_mr_run, "unpaired")
 
@@ -112,7 +112,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(train_mr, head_pairs, row
         {"max_steps": 7, "validate_every": 4, "optimizer": optimizer, "checkpoint_seconds": 0},
         Report.step_done,
     )
-    monkeypatch.setattr("scripts.mr2ct.adversarial.POOL", 3)
+    monkeypatch.setattr("scripts.mr2ct.cycling.POOL", 3)
 
     def interrupt(self, step, *rest):
         if "unpaired" in self.bar.desc and step == 4:

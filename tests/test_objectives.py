@@ -11,7 +11,7 @@ from scripts.cbct2ct.networks import build_network
 from scripts.cbct2ct.pretraining import HidePatchesd, MaskedAutoencoder
 from scripts.cbct2ct.stages import pair_augmentation
 from support import TINY_SWIN
-from synthct.model import Slicing
+from synthct.slicing import Slicing
 from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd
 
 SLICING = Slicing(4.0, (-1024, 3071), 32)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from mr_head import measure
+from synthct.calibration import looks_like_ct
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan
 
@@ -46,3 +48,22 @@ def test_a_real_scan_stored_another_way_gives_the_same(predict, fraction07):
 @pytest.mark.parametrize("pattern", ["mr-head/IXI012*", "mr-ct-limbs/STS_001/mr.nii.gz"])
 def test_an_mr_is_refused_as_one(synthct, real_data, pattern, tmp_path):
     synthct("predict", "cbct", next(real_data.glob(pattern)), "-o", tmp_path / "sct.nii").refused("looks like an MR")
+
+
+def test_the_shipped_mr_model_on_a_head_that_it_has_not_seen(predict_mr, real_data):
+    path = real_data / "mr-head/IXI127.nii.gz"
+
+    found = measure(read_scan(path), predict_mr(path))
+
+    assert found["closed skull, %"] > 97
+    assert found["brain in 0..80 HU, %"] > 95
+    assert found["sinuses' median, HU"] < -700
+
+
+def test_real_mrs_and_cts_are_told_apart_on_any_scale(real_data):
+    for path in [*real_data.glob("mr-ct-limbs/*/mr.nii.gz"), *real_data.glob("mr-head/IXI01*")]:
+        scan = read_scan(path).oriented()
+        assert not any(looks_like_ct(Scan(scan.values * factor, scan.affine)) for factor in (0.5, 1, 1.2, 3)), path
+    for path in [*real_data.glob("ct-head/*7.nii.gz"), *real_data.glob("cbct-ct-abdomen/fraction02/c*")]:
+        scan = read_scan(path).oriented()
+        assert all(looks_like_ct(Scan(scan.values + offset, scan.affine)) for offset in (0, 1000)), path

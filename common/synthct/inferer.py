@@ -8,7 +8,7 @@ import torch
 from monai.inferers import SliceInferer
 
 from synthct.errors import Refusal
-from synthct.model import PLANES
+from synthct.slicing import PLANES
 
 BATCH_PIXELS = {"cpu": 2**14, "cuda": 2**19}
 

@@ -13,6 +13,7 @@ NOISE_MARGIN = 2.2  # times the mean of the background, whose noise is not centr
 SMOOTHING_MM = 1.0
 THINNEST_PART_MM = 5.0  # ghosts and markers are thinner
 WIDEST_GAP_MM = 10.0  # nostrils, ear canals, and bone that the field of view cuts open
+LARGEST_VIEW_WITHOUT_AIR_MM = 150.0
 TOP_PERCENTILE = 99.5
 LEAST_CORRELATION = 0.2  # between neighbouring voxels; scans have over 0.8
 
@@ -42,7 +43,13 @@ def outline_mr(scan: Scan) -> np.ndarray:
     signal = ndimage.gaussian_filter(signal, SMOOTHING_MM / spacing, mode="nearest")
     background = signal[(signal < 2 * SKIN_SHARE) & (scan.values > 0)]
     noise = float(np.median(background)) if background.size else 0.0
-    return body_around(signal > np.clip(NOISE_MARGIN * noise, SKIN_SHARE, 1.3 * SKIN_SHARE), spacing)
+    body = body_around(signal > np.clip(NOISE_MARGIN * noise, SKIN_SHARE, 1.3 * SKIN_SHARE), spacing)
+    if body.mean() > 0.95 and (spacing * body.shape).min() > LARGEST_VIEW_WITHOUT_AIR_MM:
+        raise Refusal(
+            "The MR shows no outline: its background is not dark, as after an offset or in a ratio image. "
+            "Set the background to 0."
+        )
+    return body
 
 
 def body_around(tissue: np.ndarray, spacing: np.ndarray) -> np.ndarray:

@@ -75,8 +75,11 @@ def faults(scores: Mapping[str, float]) -> list[str]:
 
 def implausibility(scores: Mapping[str, float]) -> float:
     """One number to choose among checkpoints by. Lower is better."""
-    # Ratios, so that bone and air weigh as much as the soft tissue of which there is far more.
-    shares = sum(abs(np.log((scores[tissue] + 0.01) / (scores[f"ct_{tissue}"] + 0.01))) for tissue in TISSUES)
+    shares = 0.0
+    for tissue in TISSUES:
+        # People differ, so any share that a real CT has is right. As ratios, rare tissues weigh as much as common ones.
+        nearest = np.clip(scores[tissue], scores[f"ct_{tissue}_least"], scores[f"ct_{tissue}_most"])
+        shares += abs(np.log((scores[tissue] + 0.01) / (nearest + 0.01)))
     return float((1 - scores["outline_dice"]) + shares / 10 + (1 - scores["structure"]) / 4)
 
 

@@ -16,7 +16,8 @@ from synthct.errors import CasesRefused, Refusal, plain_errors
 from synthct.files import check_output
 from synthct.io.formats import WRITABLE, input_suffix, output_suffix, scan_stem, scan_suffix
 from synthct.io.scans import write_scan
-from synthct.model import Model, Slicing
+from synthct.model import Model
+from synthct.slicing import Slicing
 from synthct.transforms.pipeline import postprocessing, to_slices
 from synthct.transforms.tensors import Data, as_scan, with_values
 

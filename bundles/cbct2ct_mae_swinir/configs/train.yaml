@@ -101,7 +101,7 @@ inferer:
   _target_: synthct.inferer.WholeSliceInferer
   mixed_precision: "@mixed_precision"
 slicing:
-  _target_: synthct.model.Slicing
+  _target_: synthct.slicing.Slicing
   spacing_mm: "@spacing_mm"
   window_hu: "@window_hu"
   crop_pixels: "@crop_pixels"

@@ -1,8 +1,9 @@
 # Inference with several models, or with several of a model's CT appearance codes, or both.
 extends: inference.yaml
 
-model_dirs: ["@model_dir"]
-appearance_codes: 3  # for each model: the training CTs' mean, then up to 8 single CTs' codes
+model_dirs: "$[@model_dir]"
+# How many codes of each model: the training CTs' mean, then up to 8 single CTs'. By default 1, or 3 for a lone model.
+appearance_codes: null
 method: weighted  # or mean, or weighted_per_model
 
 models:

@@ -114,7 +114,7 @@ inferer:
   planes: "$@slicing.planes"
   mixed_precision: "@mixed_precision"
 slicing:
-  _target_: synthct.model.CubicSlicing
+  _target_: synthct.slicing.CubicSlicing
   spacing_mm: "@spacing_mm"
   planes: "@planes"
   crop_pixels: "@crop_pixels"

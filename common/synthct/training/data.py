@@ -7,8 +7,8 @@ from typing import Any
 
 from synthct.checks import check_given, check_number
 from synthct.errors import Refusal
-from synthct.model import Slicing
 from synthct.prediction import Step
+from synthct.slicing import Slicing
 from synthct.training.patients import find_sources
 from synthct.training.run_folder import CACHE, RunFolder
 from synthct.training.split import Split, describe, divide, read_split, split_by_patient

@@ -98,7 +98,8 @@ class Monitor:
             self.stop("validation output")
         self.report.validated(checkpoint.step, scores, self.validator.picture, self.stage.note(scores))
         checkpoint.history.append({"step": checkpoint.step, **scores})
-        improved = not checkpoint.best or self._rank(scores) < self._rank(checkpoint.best)
+        fewest_faults, least_error = min(map(self._rank, checkpoint.history))
+        improved = self._rank(scores) <= (fewest_faults, least_error + self.stage.tie)
         if improved:
             checkpoint.best = checkpoint.history[-1]
             checkpoint.best_weights = {k: v.detach().cpu().clone() for k, v in self.task.network.state_dict().items()}

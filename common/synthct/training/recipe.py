@@ -15,8 +15,9 @@ from monai.inferers import Inferer
 from synthct.checks import check_choice, check_given, check_number
 from synthct.errors import FailedCheck, Refusal
 from synthct.files import write_json
-from synthct.model import SYNTHESIS, AnySlicing, Model, NetworkBuilder, load_model, save_model
+from synthct.model import SYNTHESIS, Model, NetworkBuilder, load_model, save_model
 from synthct.profiles import DEFAULT_PROFILE, get_profile
+from synthct.slicing import AnySlicing
 from synthct.training.budget import Budget, Pace, seconds_per_pixel, warn_if_slow
 from synthct.training.checkpoint import Checkpoint
 from synthct.training.data import Cohort
@@ -100,8 +101,8 @@ class Recipe:
     def _finish(self, final: Model) -> None:
         if final.faults and not self.keep_failed:
             raise FailedCheck(
-                f"Training failed, and gave no model: {'; '.join(final.faults)}. Train for longer or with another "
-                "seed, and check that the MRs and CTs show the same part of the body."
+                f"Training failed, and gave no model: {'; '.join(final.faults)}.\nTrain for longer, and check that "
+                "all scans show the same part of the body. To score this model anyway, resume with keep_failed true."
             )
         kept = {"kept_despite_faults": True} if final.faults else {}
         save_model(self.output_dir, final.network.state_dict(), final.slicing, final.description | kept)

@@ -12,8 +12,8 @@ from scipy import ndimage
 
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.model import Slicing
 from synthct.prediction import Step
+from synthct.slicing import Slicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source
 from synthct.transforms.intensity import NormalizeHUd

@@ -53,6 +53,7 @@ class Stage:
         paired: It needs registered pairs.
         purpose: That of the model which it makes.
         passes: Roughly how many times a step runs the network for each crop.
+        tie: Errors that differ by no more are equally good, and the later checkpoint is taken.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Stage:
     paired: ClassVar[bool] = True
     purpose: ClassVar[str] = SYNTHESIS
     passes: ClassVar[int] = 1
+    tie: ClassVar[float] = 0.0
 
     def __post_init__(self) -> None:
         check_number(f"The learning rate of {self.name}", self.learning_rate, 0)

@@ -10,8 +10,8 @@ from ignite.engine import Engine, Events
 from monai.inferers import Inferer
 
 from synthct.ignite_metrics import MaskedMetric
-from synthct.model import Slicing
 from synthct.prediction import Predictor
+from synthct.slicing import Slicing
 from synthct.training.cache import CachedCase
 from synthct.training.crops import Crop
 from synthct.training.stacks import Stack

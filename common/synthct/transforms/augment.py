@@ -6,7 +6,7 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 
 from synthct.geometry import resize_slices
-from synthct.model import Slicing
+from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data
 
 

@@ -16,7 +16,7 @@ from monai.transforms import (
 )
 
 from synthct.geometry import AXIAL
-from synthct.model import Slicing
+from synthct.slicing import Slicing
 from synthct.transforms.intensity import NormalizeHUd, RestoreHUd
 from synthct.transforms.outline import FillOutsided
 from synthct.transforms.resample import ResampleSlicesd, RestoreDetaild

@@ -7,8 +7,9 @@ from monai.inferers import Inferer
 from monai.transforms import Compose, Transform
 
 from synthct.checks import check_number
-from synthct.model import Model, Slicing
+from synthct.model import Model
 from synthct.prediction import Predictor
+from synthct.slicing import Slicing
 from synthct.transforms.intensity import CorrectAirOffsetd
 from synthct.transforms.load import LoadCounterpartd, LoadMaskd, LoadScand
 from synthct.transforms.outline import FillOutsided, MarkComparabled, OutlineBodyd

@@ -11,7 +11,7 @@ from scripts.mr2ct.coverage import Coverage
 from scripts.mr2ct.sources import find_sources
 from scripts.mr2ct.volumes import Volume, cache_volumes
 from synthct.errors import Refusal
-from synthct.model import CubicSlicing
+from synthct.slicing import CubicSlicing
 from synthct.training.data import Cohort, counted
 from synthct.training.patients import Source
 from synthct.training.run_folder import CACHE, RunFolder
@@ -37,6 +37,8 @@ class MrData(Cohort):
         mrs = [source for source in sources if not source.is_ct]
         if not mrs:
             raise Refusal("The data holds CTs but no MR. Add MRs to it, or name their folder with --mr-data.")
+        if len(regions := sorted({source.region for source in sources if source.region})) > 1:
+            logger.warning(f"The data mixes {' and '.join(regions)}. Unpaired training needs one part of the body.")
         if self.split_file:
             split = read_split(self.split_file, sources)
         else:

@@ -10,9 +10,10 @@ from scripts.mr2ct.disentangled import Disentangled, WithCode
 from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.inferer import PlanesInferer
-from synthct.model import CubicSlicing, Model
+from synthct.model import Model
 from synthct.mr import outline_mr
 from synthct.prediction import Predictor
+from synthct.slicing import CubicSlicing
 from synthct.transforms.cubes import FromCubesd, NormalizeMRd, ToCubesd
 from synthct.transforms.intensity import RestoreHUd
 from synthct.transforms.load import LoadMaskd, LoadScand
@@ -44,8 +45,10 @@ def trained_network(model: Model) -> torch.nn.Module:
     return model.network
 
 
-def members(models: Sequence[Model], appearance_codes: int, mixed_precision: bool) -> list[Predictor]:
+def members(models: Sequence[Model], appearance_codes: int | None, mixed_precision: bool) -> list[Predictor]:
     """What an ensemble runs on a scan after ``reading``: each model with the first so many of its stored codes."""
+    if appearance_codes is None:
+        appearance_codes = 3 if len(models) == 1 else 1
     check_number("appearance_codes", appearance_codes, 1, whole=True)
     predictors = []
     for model in models:

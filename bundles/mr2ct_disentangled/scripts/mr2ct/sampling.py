@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from scripts.mr2ct.volumes import BODY, COUNTED, IMAGE, LABEL, NEAR, Volume
 from synthct.checks import check_number
-from synthct.model import PLANES, CubicSlicing
+from synthct.slicing import PLANES, CubicSlicing
 from synthct.transforms.augment import RandShaded
 
 JITTER_MM = 3.0

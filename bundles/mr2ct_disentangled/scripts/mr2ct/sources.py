@@ -1,6 +1,7 @@
 """Finding MRs and CTs that need not belong together."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from synthct.io.formats import scan_stem
 from synthct.io.scans import read_scan
 from synthct.training.patients import Source, joined_by_content, new_source
 
-NOT_A_SCAN = re.compile(r"mask|label|stable|dose|struct|(?<![a-z])(seg|segmentation|sct|cbct|roi|gtv|ctv|ptv)(?![a-z])")
+NOT_A_SCAN = re.compile(
+    r"mask(?!ed)|(?<![a-z])(labels?|stable|seg|segmentation|rtstruct|rtdose|sct|cbct|roi|gtv|ctv|ptv)(?![a-z])"
+)
 MODALITY_WORD = re.compile(r"(?<![a-z])(?:(?P<ct>p?ct)|mri?|t[12]w?)s?(?![a-z])", re.IGNORECASE)
 
 
@@ -38,8 +41,9 @@ def find_sources(dataset_dir: Path | None, mr_dir: Path | None, ct_dir: Path | N
                 sources.append(new_source(name, _owner(place), {"image": path}, modality == "ct"))
     if not sources:
         raise Refusal(f"{dataset_dir} holds no cases: no MR or CT as NIfTI, MetaImage or NRRD. Check the folder.")
-    if twice := [name for name in (source.name for source in sources) if [s.name for s in sources].count(name) > 1]:
-        raise Refusal(f"Two scans are both named {twice[0]}. Keep one of them, or rename it.")
+    name, count = Counter(source.name for source in sources).most_common(1)[0]
+    if count > 1:
+        raise Refusal(f"Several scans are named {name}. Keep one of them, or rename the others.")
     return joined_by_content(sources)
 
 

@@ -7,10 +7,12 @@ from typing import ClassVar
 import torch
 from torch import nn
 
-from scripts.mr2ct.adversarial import Cycling, Disentangling, Judges, Weights
+from scripts.mr2ct.adversarial import Judges, Weights
 from scripts.mr2ct.cyclegan import CycleGan
+from scripts.mr2ct.cycling import Cycling
 from scripts.mr2ct.data import only_cts, only_mrs, only_pairs
 from scripts.mr2ct.disentangled import Disentangled
+from scripts.mr2ct.disentangling import Disentangling
 from scripts.mr2ct.engine import GameTrainer
 from scripts.mr2ct.game import Game, PairedL1, Reconstruction
 from scripts.mr2ct.physics import Physics
@@ -21,7 +23,8 @@ from scripts.mr2ct.volumes import Volume
 from synthct import plausibility
 from synthct.checks import check_number
 from synthct.errors import Refusal
-from synthct.model import PRETRAINING, CubicSlicing
+from synthct.model import PRETRAINING
+from synthct.slicing import CubicSlicing
 from synthct.training.monitor import Monitor
 from synthct.training.stage import Scores, Stage, Task
 
@@ -95,6 +98,7 @@ class UnpairedTraining(GameStage):
 
     paired: ClassVar[bool] = False
     passes: ClassVar[int] = 5
+    tie: ClassVar[float] = 0.02  # the measures are too coarse to see what further training improves
 
     def prepare(self, network: nn.Module) -> None:
         if min(self.slicing.crop_pixels) < (least := self.judges.smallest_crop(network)):

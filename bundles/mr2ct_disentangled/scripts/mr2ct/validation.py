@@ -15,7 +15,7 @@ from synthct.inferer import NonFiniteOutput
 from synthct.training.stage import Scores, Task
 from synthct.training.validation import PICTURE_HU, thinned
 
-MOST_CT_SLICES = 512  # for the appearance codes and the tissues' shares
+CT_SLICES, SLICES_PER_CT = 512, 24  # whichever is more serves for the appearance codes and the tissues' shares
 PICTURES = 3
 
 
@@ -31,7 +31,8 @@ class Validator:
 
     def __init__(self, task: Task) -> None:
         self.task, self.network = task, task.network
-        self.cts = thinned(only_cts(task.train), MOST_CT_SLICES)
+        cts = only_cts(task.train)
+        self.cts = thinned(cts, max(CT_SLICES, SLICES_PER_CT * len(cts)))
         self.picture = torch.empty(0)
 
     def measure(self) -> Scores:

@@ -14,8 +14,8 @@ from synthct.body import outline_body
 from synthct.calibration import looks_like_ct, require_hu
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.model import PLANES, CubicSlicing
 from synthct.mr import body_around
+from synthct.slicing import PLANES, CubicSlicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source
 from synthct.transforms.cubes import NormalizeMRd, ToCubesd
