@@ -2,6 +2,7 @@
 
 Each format version has a drawn ``case``, a model of each network with the ``sct`` that it gave for
 that case, and a ``run`` on that case that was interrupted after two of its last stage's four steps.
+Its ``mr`` has the same for the MR bundle.
 """
 
 import shutil
@@ -40,3 +41,26 @@ def test_a_stored_run_resumes_with_its_history_and_its_optimiser(synthct, stored
     assert same_weights(weights(run / "pretrain"), weights(stored / "run/pretrain"))
     assert [scores["step"] for scores in read(run / "finetune_l1/result.json")["history"]] == [2, 4]
     assert torch.load(run / "finetune_l1/last.pt")["optimizer"]["param_groups"][0]["step"] == 4
+
+
+@pytest.mark.parametrize("network", ["full", "cyclegan"])
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_mr_model_gives_the_hu_that_it_gave(predict_mr, stored, network):
+    then = read_scan(stored / "mr" / network / "sct.nii.gz").values
+    inside = ndimage.binary_erosion(then > -1024)
+
+    now = predict_mr(stored / "mr/case/mr.nii.gz", "--model", stored / "mr" / network).values
+
+    assert np.ptp(then[inside]) > 10
+    assert np.abs(now - then)[inside].max() < 0.5
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_mr_run_resumes_with_all_its_optimisers(synthct, stored, tmp_path):
+    run = shutil.copytree(stored / "mr/run", tmp_path / "run")
+
+    outcome = synthct("train", "mr", "--data", stored / "mr/case", "-o", run, "--resume").ok()
+
+    assert "unpaired resumes at step 2" in outcome.stderr
+    optimizers = torch.load(run / "unpaired/last.pt")["optimizer"]
+    assert [optimizers[name]["state"][0]["step"] for name in ("translator", "modality", "geometry")] == [4, 4, 4]

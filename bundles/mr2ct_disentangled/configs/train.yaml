@@ -59,6 +59,7 @@ obscure: false
 
 # Stages: pretrain, unpaired and finetune. Each lasts its steps if they are given, and otherwise its epochs.
 stages: [pretrain, unpaired]
+skipped_stages: []  # those that the network cannot run
 batch_size: 1
 finetune_batch_size: 4
 optimizer: adam
@@ -209,6 +210,7 @@ job:
   inferer: "@inferer"
   known_stages: "@known_stages"
   stages: "@stages"
+  skipped_stages: "@skipped_stages"
   settings: "$@given.values"
   seed: "@seed"
   validation_slices: "@validation_slices"

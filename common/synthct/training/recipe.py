@@ -42,6 +42,7 @@ class Recipe:
         network: With its initial weights.
         network_description: What ``build_network`` makes that network from. It goes into ``model.json``.
         stages: The names of the ``known_stages`` to run, in order.
+        skipped_stages: Left out of those, unless nothing would remain.
         settings: The config, which the run records and a resumed run must repeat.
         init_dir: A model for the first stage to start from.
         minutes: A limit on the whole recipe's time, over all of its resumptions.
@@ -68,6 +69,7 @@ class Recipe:
     max_steps: int | None = None
     resume: bool = False
     keep_failed: bool = False
+    skipped_stages: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_given("output_dir", self.output_dir)
@@ -83,6 +85,7 @@ class Recipe:
             check_choice("A stage", name, self.by_name)
         if list(self.stages) != [name for name in self.by_name if name in self.stages]:
             raise Refusal(f"stages is {self.stages}. Name each at most once, in the order {', '.join(self.by_name)}.")
+        self.stages = [name for name in self.stages if name not in self.skipped_stages] or self.stages
         self.run = RunFolder(self.output_dir)
 
     def __call__(self) -> None:

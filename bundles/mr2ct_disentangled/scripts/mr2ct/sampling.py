@@ -82,14 +82,15 @@ class Samples(Dataset[Batch]):
             if (sample["mr_body"] * sample["ct_body"] * sample["counted"]).mean() >= LEAST_BODY_SHARE:
                 break
         if shading := self.sampling.shading:
-            bias = RandShaded("mr", shading).set_random_state(int(random.integers(2**32)))
+            bias = RandShaded("mr", shading)
+            bias.set_random_state(int(random.integers(2**32)))
             sample["mr"] = bias({"mr": sample["mr"]})["mr"] ** float(np.exp(random.uniform(-shading, shading)))
         return sample
 
     def _draw(self, random: np.random.Generator) -> Batch:
         axis = PLANES.index(random.choice(self.slicing.planes))
         in_plane = [other for other in range(3) if other != axis]
-        volumes = [group[random.integers(len(group))] for group in (self.mrs, self.cts) if group]
+        volumes = [group[int(random.integers(len(group)))] for group in (self.mrs, self.cts) if group]
         signs = random.choice([-1, 1], 3) if self.sampling.flips else np.array([random.choice([-1, 1]), 1, 1])
 
         start, end = np.array(volumes[-1].extent).T

@@ -54,10 +54,10 @@ class Volume(CachedCase):
 
     def cut(self, axis: int, index: int) -> np.ndarray:
         """A slice as ``(C, H, W)``, in 0..1."""
-        cubes, place = self.cubes(), (*[slice(None)] * axis, index)
-        plane = cubes[(slice(None), *place)] / np.float32(FULL_SCALE)
+        cubes = self.cubes()
+        plane = np.moveaxis(cubes, 1 + axis, 0)[index] / np.float32(FULL_SCALE)
         if self.heights:
-            plane[COUNTED] *= np.broadcast_to(np.isin(np.arange(cubes.shape[3]), self.heights), cubes.shape[1:])[place]
+            plane[COUNTED] *= index in self.heights if axis == 2 else np.isin(np.arange(cubes.shape[3]), self.heights)
         return plane
 
     def window(self, axis: int) -> tuple[slice, ...]:
@@ -110,7 +110,7 @@ def _read_mr(source: Source, slicing: CubicSlicing) -> Data:
         raise Refusal(f"The CT shows air in {share:.0%} of the MR's body. Register the two first.")
     label = np.nan_to_num(np.asarray(NormalizeHUd("label", slicing.window_hu)(data)["label"][0])) * body.values
     counted = (mask.values & np.isfinite(ct.values)) | ~body.values
-    pair = {"label": with_values(data["image"], label), "ignored": with_values(data["image"], ~counted)}
+    pair: Data = {"label": with_values(data["image"], label), "ignored": with_values(data["image"], ~counted)}
     return {"image": data["image"], "body": data["body"], **pair}
 
 
