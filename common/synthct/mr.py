@@ -41,7 +41,7 @@ def outline_mr(scan: Scan) -> np.ndarray:
     if _neighbours_correlation(signal) < LEAST_CORRELATION:
         raise Refusal("The scan shows noise and no anatomy. Check that it is the right file.")
     signal = ndimage.gaussian_filter(signal, SMOOTHING_MM / spacing, mode="nearest")
-    background = signal[(signal < 2 * SKIN_SHARE) & (scan.values > 0)]
+    background = signal[signal < 2 * SKIN_SHARE]
     noise = float(np.median(background)) if background.size else 0.0
     body = body_around(signal > np.clip(NOISE_MARGIN * noise, SKIN_SHARE, 1.3 * SKIN_SHARE), spacing)
     if body.mean() > 0.95 and (spacing * body.shape).min() > LARGEST_VIEW_WITHOUT_AIR_MM:
