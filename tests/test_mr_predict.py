@@ -146,6 +146,12 @@ def test_what_is_no_mr_is_refused(synthct, slab, phantom, make, cause, tmp_path)
     assert not (tmp_path / "sct.nii").exists()
 
 
+def test_a_background_set_to_zero_gives_the_same(predict_mr, expected, slab):
+    zeroed = changed(slab.mr, ~ndimage.binary_dilation(slab.mask.values, iterations=4), 0)
+
+    assert np.abs(predict_mr(zeroed).values - expected.values).mean() < 1
+
+
 def test_a_background_that_is_not_dark_is_refused(synthct, head, tmp_path):
     write_scan(tmp_path / "mr.nii", Scan(head.mr.values + 150, head.mr.affine))
 
