@@ -238,6 +238,7 @@ def test_files_are_told_by_their_names_and_one_patient_s_stay_together(tmp_path)
         ("--data {}/first", "no CT to train on"),
         ("--data {}/second", "no MR"),
         ("--mr-data {}/second --ct-data {}/second", "looks like a CT"),
+        ("--mr-data {}/second --ct-data {}/first", "swapped"),
         ("--mr-data {}/first --ct-data {}/first", "looks like an MR"),
         ("--data {} --set stages=finetune", "no pair"),
         ("--data {} --set crop_pixels=16", "discriminators need 28"),

@@ -42,8 +42,8 @@ def draw_planes(path: Path, mr: Scan, sct: Scan, ct: Scan | None, title: str) ->
     """Scans with the same voxels, side by side in the sagittal, coronal and axial plane."""
     scans = {name: scan.oriented() for name, scan in {"MR": mr, "Synthetic CT": sct, "CT": ct}.items() if scan}
     inside, spacing_mm = np.nonzero(scans["Synthetic CT"].values > -1024), scans["MR"].spacing_mm
-    # In a head, these places cut the sinuses.
-    places = [int(np.quantile(indices, share)) for indices, share in zip(inside, (0.5, 0.11, 0.27), strict=True)]
+    # In a head, these places cut the sinuses and the ventricles.
+    places = [int(np.quantile(indices, share)) for indices, share in zip(inside, (0.5, 0.11, 0.65), strict=True)]
 
     figure = Figure(figsize=(1 + 3.6 * len(scans), 11), layout="constrained")
     figure.suptitle(title, parse_math=False)

@@ -155,7 +155,10 @@ def _model_folder(path: Path) -> Path:
 def _refuse_failed_run(folder: Path) -> None:
     stages = [read_json(path) for path in folder.glob(f"*/{DESCRIPTION}")]
     if stages and (faults := max(stages, key=lambda stage: len(stage.get("training", []))).get("faults")):
-        raise Refusal(f"The run in {folder} has no model, and its last stage failed validation: {'; '.join(faults)}.")
+        raise Refusal(
+            f"The run in {folder} has no model, and its last stage failed validation: {'; '.join(faults)}. "
+            "If it was interrupted, finish it with --resume. Otherwise train for longer."
+        )
 
 
 def _read_description(path: Path) -> dict[str, Any]:

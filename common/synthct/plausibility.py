@@ -69,7 +69,8 @@ def faults(scores: Mapping[str, float]) -> list[str]:
         least, most = scores[f"ct_{tissue}_least"], scores[f"ct_{tissue}_most"]
         if not max(least / 4 - 0.005, least - 0.25) <= scores[tissue] <= most + max(0.05, 0.75 * most):
             name = tissue.replace("_", " ")
-            found.append(f"{scores[tissue]:.0%} of the body is {name}, against {least:.0%} to {most:.0%} in the CTs")
+            real = " to ".join(dict.fromkeys((f"{least:.0%}", f"{most:.0%}")))
+            found.append(f"{scores[tissue]:.0%} of the body is {name}, against {real} in the CTs")
     return found
 
 

@@ -104,8 +104,8 @@ class Recipe:
     def _finish(self, final: Model) -> None:
         if final.faults and not self.keep_failed:
             raise FailedCheck(
-                f"Training failed, and gave no model: {'; '.join(final.faults)}.\nTrain for longer, and check that "
-                "all scans show the same part of the body. To score this model anyway, resume with keep_failed true."
+                f"Training failed, and gave no model: {'; '.join(final.faults)}.\nTrain for longer, on one part of the "
+                "body. To score this model anyway, add --resume --set keep_failed=true."
             )
         kept = {"kept_despite_faults": True} if final.faults else {}
         save_model(self.output_dir, final.network.state_dict(), final.slicing, final.description | kept)

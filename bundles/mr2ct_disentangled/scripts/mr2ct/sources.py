@@ -36,6 +36,11 @@ def find_sources(dataset_dir: Path | None, mr_dir: Path | None, ct_dir: Path | N
             scans = [(path, place) for path, place in _scans(folder) if _named(path) in (None, modality)]
             if not scans:
                 raise Refusal(f"{folder} holds no {modality.upper()} as NIfTI, MetaImage or NRRD. Check the folder.")
+            if _is_ct(scans[0][0]) != (modality == "ct"):
+                shown = "a CT" if modality == "mr" else "an MR"
+                raise Refusal(
+                    f"{scans[0][0]} looks like {shown}, but is in --{modality}-data. Are the folders swapped?"
+                )
             for path, place in scans:
                 name = f"{modality}/{place.as_posix()}".removesuffix("/.")
                 sources.append(new_source(name, _owner(place), {"image": path}, modality == "ct"))

@@ -84,8 +84,8 @@ class Pretraining(GameStage):
 
     def outcome(self, best: Scores) -> str:
         return (
-            f"at step {best['step']}, a held-out MR is drawn again to within {best['mr_error']:.1%} of its range; "
-            f"{best['flat_error']:.1%} for one flat grey."
+            f"best error in redrawing the validation MRs {best['mr_error']:.1%} of their range at step {best['step']}; "
+            f"{best['flat_error']:.1%} for a flat grey."
         )
 
 
@@ -128,12 +128,12 @@ class UnpairedTraining(GameStage):
 
     def outcome(self, best: Scores) -> str:
         shares = ", ".join(
-            f"{tissue.replace('_', ' ')} {best[tissue]:.1%} ({best[f'ct_{tissue}']:.1%})"
+            f"{tissue.replace('_', ' ')} {best[tissue]:.1%} (CTs {best[f'ct_{tissue}']:.1%})"
             for tissue in plausibility.TISSUES
         )
         return (
             f"the best checkpoint, at step {best['step']}, {'fails' if self.faults(best) else 'passes'}: outline Dice "
-            f"{best['outline_dice']:.3f}, edge correlation {best['structure']:.2f}; {shares} (the CTs')."
+            f"{best['outline_dice']:.3f}, edge correlation {best['structure']:.2f}; {shares}."
         )
 
 
