@@ -103,14 +103,18 @@ def tiny(vgg_file, tmp_path_factory):
     return path
 
 
-@pytest.fixture
-def train(synthct, tiny):
+def trainer(synthct, modality, overlay):
     def run(data, output, *options, **settings):
         assignments = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
-        common = ("--preset", "small", "--config", tiny, "--device", "cpu")
-        return synthct("train", "cbct", "--data", data, "-o", output, *common, *options, *assignments)
+        common = ("--preset", "small", "--config", overlay, "--device", "cpu", *(("--data", data) if data else ()))
+        return synthct("train", modality, "-o", output, *common, *options, *assignments)
 
     return run
+
+
+@pytest.fixture
+def train(synthct, tiny):
+    return trainer(synthct, "cbct", tiny)
 
 
 @pytest.fixture(scope="session")
@@ -168,12 +172,7 @@ def tiny_mr(tmp_path_factory):
 
 @pytest.fixture
 def train_mr(synthct, tiny_mr):
-    def run(data, output, *options, **settings):
-        assignments = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
-        common = ("--preset", "small", "--config", tiny_mr, "--device", "cpu", *(("--data", data) if data else ()))
-        return synthct("train", "mr", "-o", output, *common, *options, *assignments)
-
-    return run
+    return trainer(synthct, "mr", tiny_mr)
 
 
 @pytest.fixture(scope="session")

@@ -3,17 +3,22 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
+from monai.bundle import ConfigWorkflow
+from monai.data import decollate_batch, list_data_collate
 
 from scripts.cbct2ct.networks import build_network
 from synthct.geometry import Scan
 from synthct.model import save_model
 from synthct.phantom import draw_phantom
 from synthct.slicing import Slicing
+from synthct.training.report import Report
 
 BUNDLE = Path(__file__).parents[1] / "bundles" / "cbct2ct_mae_swinir"
 STAGES = ["pretrain", "finetune_l1", "finetune_mse", "finetune_perceptual"]
@@ -84,6 +89,30 @@ def bundle_command(run_id, configs, bundle=BUNDLE, **settings):
 def run_bundle(run_id, configs, cwd, **settings):
     done = subprocess.run(bundle_command(run_id, configs, **settings), cwd=cwd, capture_output=True, text=True)
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def predict_as_a_host(bundle, path):
+    """The HU and the network that a host gets from the four ids of ``inference.yaml`` alone."""
+    workflow = ConfigWorkflow(str(bundle / "configs/inference.yaml"), logging_file=False, workflow_type="infer")
+    workflow.initialize()
+    ids = ("preprocessing", "network_def", "inferer", "postprocessing")
+    preprocessing, network, inferer, postprocessing = map(workflow.parser.get_parsed_content, ids)
+    batch = list_data_collate([preprocessing({"image": str(path)})])
+    batch["pred"] = inferer(batch["image"], network)
+    return postprocessing(decollate_batch(batch)[0])["pred"][0].numpy(), network
+
+
+@contextmanager
+def ctrl_c_at(stage, stop_step):
+    step_done = Report.step_done
+
+    def interrupt(self, step, *rest):
+        if stage in self.bar.desc and step == stop_step:
+            raise KeyboardInterrupt
+        step_done(self, step, *rest)
+
+    with mock.patch.object(Report, "step_done", interrupt):
+        yield
 
 
 def read(path):

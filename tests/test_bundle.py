@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 import torch
 from monai.bundle import ConfigWorkflow, verify_metadata
-from monai.data import decollate_batch, list_data_collate
 
 from mr_support import MR_BUNDLE
-from support import BUNDLE, STAGES, read, run_bundle, same_weights, weights
+from support import BUNDLE, STAGES, predict_as_a_host, read, run_bundle, same_weights, weights
 from synthct.io.scans import read_scan
 
 
@@ -104,16 +103,9 @@ def test_misspelt_overrides_and_empty_data_are_refused(config, settings, cause, 
 
 
 def test_a_host_that_takes_only_the_four_ids_gets_the_same_hu(predict, case):
-    workflow = ConfigWorkflow(str(BUNDLE / "configs/inference.yaml"), logging_file=False, workflow_type="infer")
-    workflow.initialize()
-    ids = ("preprocessing", "network_def", "inferer", "postprocessing")
-    preprocessing, network, inferer, postprocessing = map(workflow.parser.get_parsed_content, ids)
+    hu, network = predict_as_a_host(BUNDLE, case / "cbct.nii.gz")
 
-    batch = list_data_collate([preprocessing({"image": str(case / "cbct.nii.gz")})])
-    batch["pred"] = inferer(batch["image"], network)
-    result = postprocessing(decollate_batch(batch)[0])["pred"]
-
-    assert np.array_equal(result[0].numpy(), predict(case / "cbct.nii.gz").values)
+    assert np.array_equal(hu, predict(case / "cbct.nii.gz").values)
     assert same_weights(
         {name: tensor.cpu() for name, tensor in network.state_dict().items()}, weights(BUNDLE / "models")
     )

@@ -6,13 +6,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from monai.bundle import ConfigWorkflow
-from monai.data import decollate_batch, list_data_collate
 from scipy import ndimage
 
 from mr_support import MR_BUNDLE, rescanned
 from scripts.mr2ct.networks import build_network
-from support import BUNDLE, ball, changed, positions_lps_mm, read, run_bundle, weights
+from support import BUNDLE, ball, changed, positions_lps_mm, predict_as_a_host, read, run_bundle, weights
 from synthct.cli import main
 from synthct.geometry import Scan, resample
 from synthct.io.scans import read_scan, write_scan
@@ -209,15 +207,9 @@ def test_the_configs_give_the_command_line_s_hu(expected, slab_case, tmp_path):
 
 
 def test_a_host_that_takes_only_the_four_ids_gets_the_same_hu(expected, slab_case):
-    workflow = ConfigWorkflow(str(MR_BUNDLE / "configs/inference.yaml"), logging_file=False, workflow_type="infer")
-    workflow.initialize()
-    ids = ("preprocessing", "network_def", "inferer", "postprocessing")
-    preprocessing, network, inferer, postprocessing = map(workflow.parser.get_parsed_content, ids)
+    hu, _ = predict_as_a_host(MR_BUNDLE, slab_case / "mr.nii.gz")
 
-    batch = list_data_collate([preprocessing({"image": str(slab_case / "mr.nii.gz")})])
-    batch["pred"] = inferer(batch["image"], network)
-
-    assert np.array_equal(postprocessing(decollate_batch(batch)[0])["pred"][0].numpy(), expected.values)
+    assert np.array_equal(hu, expected.values)
 
 
 def test_a_description_with_another_window_is_refused(synthct, slab_case, tmp_path):

@@ -12,11 +12,10 @@ from mr_support import MR_BUNDLE, small_head
 from scripts.mr2ct import stages
 from scripts.mr2ct.game import Reconstruction
 from scripts.mr2ct.sources import find_sources
-from support import read, run_bundle, same_weights, weights
+from support import ctrl_c_at, read, run_bundle, same_weights, weights
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
 from synthct.shipped import NETWORKS
-from synthct.training.report import Report
 
 
 def curves(run, stage):
@@ -108,19 +107,10 @@ def test_each_row_of_the_paper_s_table_trains_and_predicts(train_mr, predict_mr,
 
 @pytest.mark.parametrize(("row", "optimizer"), [("full", "soap"), ("cyclegan", "adam")])
 def test_resuming_gives_the_weights_of_an_unbroken_run(train_mr, head_pairs, row, optimizer, tmp_path, monkeypatch):
-    options, step_done = (
-        {"max_steps": 7, "validate_every": 4, "optimizer": optimizer, "checkpoint_seconds": 0},
-        Report.step_done,
-    )
+    options = {"max_steps": 7, "validate_every": 4, "optimizer": optimizer, "checkpoint_seconds": 0}
     monkeypatch.setattr("scripts.mr2ct.cycling.POOL", 3)
 
-    def interrupt(self, step, *rest):
-        if "unpaired" in self.bar.desc and step == 4:
-            raise KeyboardInterrupt
-        step_done(self, step, *rest)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Report, "step_done", interrupt)
+    with ctrl_c_at("unpaired", 4):
         assert train_mr(head_pairs, tmp_path / "run", "--network", row, **options).status == 130
     resumed = train_mr(head_pairs, tmp_path / "run", "--network", row, "--resume", **options).ok()
     train_mr(head_pairs, tmp_path / "whole", "--network", row, **options).ok()

@@ -8,24 +8,15 @@ import torch
 from filelock import FileLock
 
 from scripts.cbct2ct.stages import Finetuning
-from support import STAGES, read, same_weights, small_phantom, snapshot, weights
-from synthct.training.report import Report
+from support import STAGES, ctrl_c_at, read, same_weights, small_phantom, snapshot, weights
 
 LONGER = {"max_steps": 30, "validate_every": 10, "checkpoint_seconds": 0, "drop_path": 0.2, "perceptual_steps": 2}
 
 
 @pytest.fixture
-def interrupted_run(train, cohort, tmp_path, monkeypatch):
+def interrupted_run(train, cohort, tmp_path):
     """Stopped with Ctrl-C in the MSE stage."""
-    step_done = Report.step_done
-
-    def interrupt(self, step, *rest):
-        if "mse" in self.bar.desc and step == 3:
-            raise KeyboardInterrupt
-        step_done(self, step, *rest)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Report, "step_done", interrupt)
+    with ctrl_c_at("mse", 3):
         assert train(cohort, tmp_path / "run").status == 130
     return tmp_path / "run"
 

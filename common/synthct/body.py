@@ -39,7 +39,7 @@ def relative_density(scan: Scan) -> np.ndarray:
 
     # Scatter lifts air above −1000 HU, but only inside the field of view.
     seen = _enclosing_disc((coarse > coarse.min() + 1).any(axis=2), np.full(2, LEVEL_GRID_MM))
-    air = coarse[seen[..., None] & ~_fill_holes(coarse > typical / 2)]
+    air = coarse[seen[..., None] & ~fill_holes(coarse > typical / 2)]
     haze = float(np.median(air)) if air.size else 0.0
     coarse, typical = np.clip(coarse - haze, 0, 1.2 * (typical - haze)), typical - haze  # bone counts as tissue
 
@@ -62,7 +62,7 @@ def outline_body(scan: Scan) -> np.ndarray:
     tissue = density > FIRM_SHARE
 
     # Thin shells go first, so that their hollows are not filled; then boards and rails, which are not bulky.
-    solid = _fill_holes(_opened(tissue, THINNEST_PART_MM, spacing))
+    solid = fill_holes(_opened(tissue, THINNEST_PART_MM, spacing))
     core = large_parts(_opened(solid, THINNEST_CORE_MM, spacing))
     if not core.any():
         raise Refusal(
@@ -73,7 +73,7 @@ def outline_body(scan: Scan) -> np.ndarray:
     body |= tissue & widened(body, THINNEST_PART_MM / 2, spacing)
     # Shading fades the skin. A couch is told from that by being thin, or by getting denser again.
     fading = ~tissue & _opened(density > SKIN_SHARE, THINNEST_PART_MM, spacing)
-    body = _fill_holes(ndimage.binary_dilation(body, IN_PLANE, max(1, round(FADE_MM / spacing.min())), fading))
+    body = fill_holes(ndimage.binary_dilation(body, IN_PLANE, max(1, round(FADE_MM / spacing.min())), fading))
     return body | _cavities_cut_open(body, spacing)
 
 
@@ -93,11 +93,12 @@ def large_parts(mask: np.ndarray) -> np.ndarray:
     return (volumes > SMALLEST_PART_SHARE * volumes.max())[labels]
 
 
-def _fill_holes(mask: np.ndarray) -> np.ndarray:
-    labels, count = ndimage.label(~mask, IN_PLANE)
+def fill_holes(mask: np.ndarray, axis: int = 2) -> np.ndarray:
+    """A mask with whatever it encloses within each slice across ``axis``."""
+    labels, count = ndimage.label(~mask, np.moveaxis(IN_PLANE, 2, axis))
     enclosed = np.ones(count + 1, dtype=bool)
-    for edge in (labels[0], labels[-1], labels[:, 0], labels[:, -1]):
-        enclosed[edge] = False
+    for other in {0, 1, 2} - {axis}:
+        enclosed[labels.take([0, -1], other)] = False
     return mask | enclosed[labels]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import large_parts
+from synthct.body import fill_holes, large_parts
 from synthct.calibration import looks_like_ct
 from synthct.errors import Refusal
 from synthct.geometry import Scan
@@ -15,7 +15,7 @@ THINNEST_PART_MM = 5.0  # ghosts and markers are thinner
 WIDEST_GAP_MM = 10.0  # nostrils, ear canals, and bone that the field of view cuts open
 LARGEST_VIEW_WITHOUT_AIR_MM = 150.0
 TOP_PERCENTILE = 99.5
-LEAST_CORRELATION = 0.2  # between neighbouring voxels; scans have over 0.8
+LEAST_CORRELATION = 0.2  # between neighbouring voxels
 
 
 def tissue_level(values: np.ndarray) -> float:
@@ -72,16 +72,7 @@ def top_signal(values: np.ndarray, body: np.ndarray) -> float:
 
 def filled(mask: np.ndarray) -> np.ndarray:
     """A mask with whatever it encloses within a slice, in any of the three planes."""
-    result = mask.copy()
-    for axis in range(3):
-        in_plane = ndimage.generate_binary_structure(3, 1)
-        np.moveaxis(in_plane, axis, 0)[::2] = False
-        labels, count = ndimage.label(~mask, in_plane)
-        enclosed = np.ones(count + 1, dtype=bool)
-        for other in {0, 1, 2} - {axis}:
-            enclosed[labels.take([0, -1], other)] = False
-        result |= enclosed[labels]
-    return result
+    return fill_holes(mask, 0) | fill_holes(mask, 1) | fill_holes(mask, 2)
 
 
 def _neighbours_correlation(values: np.ndarray) -> float:

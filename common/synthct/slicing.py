@@ -6,6 +6,7 @@ from synthct.checks import check_choice, check_number
 from synthct.errors import Refusal
 
 PLANES = ("sagittal", "coronal", "axial")  # across the first, second and third axis of an LPS volume
+CUBIC_WINDOW_HU = (-1000, 3500)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class CubicSlicing:
     planes: tuple[str, ...]
     crop_pixels: tuple[int, int]
     mr_top: float | None = None
-    window_hu: tuple[float, float] = (-1000, 3500)
+    window_hu: tuple[float, float] = CUBIC_WINDOW_HU
 
     def __post_init__(self) -> None:
         check_number("spacing_mm", self.spacing_mm, 0.4, 20)

@@ -51,3 +51,8 @@ class Optimization:
         if self.schedule == "cosine":
             return warm * (0.5 + 0.5 * math.cos(math.pi * progress))
         return warm * (min(1.0, 2 - 2 * progress) if self.schedule == "linear" else 1.0)
+
+
+def gradient_norm(module: torch.nn.Module) -> torch.Tensor:
+    gradients = [parameter.grad for parameter in module.parameters() if parameter.grad is not None]
+    return torch.nn.utils.get_total_norm(gradients, foreach=True)

@@ -15,7 +15,7 @@ from synthct.checks import check_number
 from synthct.devices import half_precision
 from synthct.training.crops import Crop, Crops
 from synthct.training.monitor import Monitor
-from synthct.training.optimization import Optimization
+from synthct.training.optimization import Optimization, gradient_norm
 from synthct.training.stacks import Stack
 from synthct.training.stage import Scores, Stage, Task
 from synthct.training.validation import Validator, crop_validator, pair_validator
@@ -127,10 +127,9 @@ class StageTrainer(SupervisedTrainer):
 
     def _check_gradients(self) -> None:
         # Under mixed precision an overflow is routine, and the scaler skips that update.
-        if len(self.losses) == self.accumulation_steps and not self.amp:
-            gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
-            if not torch.nn.utils.get_total_norm(gradients, foreach=True).isfinite():
-                self.monitor.stop("gradient")
+        is_last = len(self.losses) == self.accumulation_steps
+        if is_last and not self.amp and not gradient_norm(self.network).isfinite():
+            self.monitor.stop("gradient")
 
     def _end_step(self) -> None:
         loss = float(np.mean(self.losses))

@@ -74,9 +74,12 @@ class Unpaired(Game):
     def players(self) -> dict[str, Player]:
         return super().players() | {"modality": Player(nn.ModuleList([self.judges["mr"], self.judges["ct"]]))}
 
-    def judge(self, modality: str, image: torch.Tensor, batch: Batch) -> list[torch.Tensor]:
+    def covered(self, image: torch.Tensor, batch: Batch) -> torch.Tensor:
         """A discriminator sees only what both sets cover."""
-        return self.judges[modality]((image + 1) * batch["counted"] - 1)
+        return (image + 1) * batch["counted"] - 1
+
+    def judge(self, modality: str, image: torch.Tensor, batch: Batch) -> list[torch.Tensor]:
+        return self.judges[modality](self.covered(image, batch))
 
     @contextmanager
     def judges_frozen(self) -> Iterator[None]:

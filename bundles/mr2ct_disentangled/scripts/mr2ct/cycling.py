@@ -69,7 +69,7 @@ class Cycling(Unpaired):
 
         losses = {}
         for name, real in (("mr", mr), ("ct", ct)):
-            earlier = self.pools[name]((made[name] + 1) * batch["counted"] - 1)
+            earlier = self.pools[name](self.covered(made[name], batch))
             on_real, on_made = self.judge(name, real, batch), self.judges[name](earlier)
             losses[f"{name}_discriminator"] = (
                 self.squares(on_real, True, True) + self.squares(on_made, False, True)

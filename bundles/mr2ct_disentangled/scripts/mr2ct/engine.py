@@ -11,6 +11,7 @@ from scripts.mr2ct.game import Game
 from scripts.mr2ct.sampling import Batch, Samples
 from synthct.devices import half_precision
 from synthct.training.monitor import Monitor
+from synthct.training.optimization import gradient_norm
 
 
 class GameTrainer(Engine):
@@ -46,10 +47,11 @@ class GameTrainer(Engine):
             if turn is None:
                 break
             total = torch.stack([term.float() for term in turn.losses.values()]).sum()
-            self.monitor.check_loss(total.item(), before_updates=not losses)
+            value = total.item()
+            self.monitor.check_loss(value, before_updates=not losses)
             losses |= {name: term.item() for name, term in turn.losses.items()}
             if "translator" in turn.players:
-                losses["loss"] = total.item()
+                losses["loss"] = value
             scaler.scale(total).backward()
             for name in turn.players:
                 self._update(name, rate)
@@ -63,12 +65,11 @@ class GameTrainer(Engine):
         player, optimizer, scaler = self.players[name], self.optimizers.by_player[name], self.optimizers.scaler
         optimizer.param_groups[0]["lr"] = rate * player.rate_share
         scaler.unscale_(optimizer)
-        parameters = [parameter for parameter in player.module.parameters() if parameter.grad is not None]
-        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
+        norm = gradient_norm(player.module)
         if not scaler.is_enabled() and not norm.isfinite():  # otherwise it is routine, and the update is skipped
             self.monitor.stop("gradient")
         if player.largest_gradient is not None:
-            torch.nn.utils.clip_grads_with_norm_(parameters, player.largest_gradient, norm)
+            torch.nn.utils.clip_grads_with_norm_(player.module.parameters(), player.largest_gradient, norm)
         scaler.step(optimizer)
         optimizer.zero_grad()
 

@@ -11,7 +11,7 @@ def conv(inputs: int, outputs: int, kernel: int, stride: int = 1, padding: str =
 
 
 def norm(channels: int, instance_norm: bool = True) -> nn.Module:
-    """Instance normalisation without parameters. As one group for each channel it is quicker on a CPU."""
+    """Instance normalisation without parameters."""
     return nn.GroupNorm(channels, channels, affine=False) if instance_norm else nn.Identity()
 
 

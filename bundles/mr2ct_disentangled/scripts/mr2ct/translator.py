@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-WINDOW_HU = (-1000.0, 3500.0)
+from synthct.slicing import CUBIC_WINDOW_HU as WINDOW_HU
 
 Image = TypeVar("Image", torch.Tensor, np.ndarray)
 
