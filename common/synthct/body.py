@@ -126,14 +126,20 @@ def _enclosing_disc(marked: np.ndarray, spacing_mm: np.ndarray, less_mm: float =
     points = np.argwhere(marked & ~ndimage.binary_erosion(marked))
     if len(points) < 4:
         return np.ones_like(marked)
+    centre, radius = enclosing_circle(points * spacing_mm)
+    pixels = np.moveaxis(np.indices(marked.shape), 0, -1) * spacing_mm
+    return np.linalg.norm(pixels - centre, axis=-1) <= radius - less_mm + 1e-5
+
+
+def enclosing_circle(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The centre and radius of the smallest circle around four or more points."""
     corner = points.min(axis=0)  # measured from here, the fit does not depend on how the grid is padded
-    points = (points - corner) * spacing_mm
+    points = (points - corner).round(6)
     points = points[spatial.ConvexHull(points, qhull_options="QJ").vertices]
     fit = optimize.minimize(
         lambda centre: np.linalg.norm(points - centre, axis=1).max(), points.max(axis=0) / 2, method="Nelder-Mead"
     )
-    pixels = (np.moveaxis(np.indices(marked.shape), 0, -1) - corner) * spacing_mm
-    return np.linalg.norm(pixels - fit.x, axis=-1) <= fit.fun - less_mm
+    return fit.x + corner, float(fit.fun)
 
 
 def count_gaps_in_body(unknown: np.ndarray, body: np.ndarray, spacing_mm: np.ndarray) -> int:

@@ -7,6 +7,7 @@ from synthct.errors import Refusal
 from synthct.geometry import Scan
 
 AIR_HU = -1000.0
+OUTSIDE_HU = -1024.0  # what a synthetic CT has outside the body
 SAMPLE_MM = 4.0
 PADDING_BELOW = -1150.0  # scanners fill the corners with values such as −2000 and −3024
 BULK_SAMPLES = 7  # 28 mm: bone and metal are thinner than this, the body's soft tissue is not

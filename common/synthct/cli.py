@@ -9,13 +9,23 @@ from synthct import __version__
 from synthct.checks import check_choice
 from synthct.errors import Refusal, exit_on_error
 from synthct.files import check_output
-from synthct.io.formats import input_suffix, output_suffix
+from synthct.io.destinations import check_destination
+from synthct.io.formats import file_format, input_format
 from synthct.logs import log_to_stderr
 from synthct.profiles import DEFAULT_PROFILE, PROFILES
 from synthct.shipped import BUNDLES, NETWORKS, bundle_dir
 
 MODALITIES = list(BUNDLES)
-ONLY_FOR = {"air_value": "cbct", "vgg_file": "cbct", "mr_data": "mr", "ct_data": "mr", "appearance_codes": "mr"}
+ONLY_FOR = {
+    "air_value": "cbct",
+    "vgg_file": "cbct",
+    "mr_data": "mr",
+    "ct_data": "mr",
+    "appearance_codes": "mr",
+    "planning_ct": "cbct",
+}
+SCAN = "a DICOM folder, or a NIfTI, MetaImage or NRRD file"
+FILE = "ends in .nii.gz, .nii, .mha or .nrrd"
 
 
 class Parser(argparse.ArgumentParser):
@@ -48,6 +58,15 @@ def _parser() -> Parser:
         add("--air-value", type=float, metavar="N", help="the CBCT's value for air, if it cannot be told")
         add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
 
+    def add_input(add: Any, about: str = SCAN) -> None:
+        add("input", type=Path, metavar="INPUT", help=about)
+        add("--series", metavar="NUMBER|UID", help="which of INPUT's DICOM series, if it holds several")
+
+    def add_registration(add: Any) -> None:
+        add("--ct-series", metavar="NUMBER|UID", help="which of the CT folder's series")
+        add("--registration", type=Path, metavar="FILE", help="a DICOM REG to start from (default: any with the scans)")
+        add("--min-quality", type=float, metavar="X", help="the bar for a registration, from 0 to 1")
+
     add = command("demo", _demo, "run the shipped models on phantoms, and draw the results")
     add("-o", "--output", type=Path, required=True, metavar="DIR")
     add("--case", type=Path, metavar="DIR", help="a folder with ct.* and cbct.* or mr.*, in place of the phantoms")
@@ -56,8 +75,8 @@ def _parser() -> Parser:
 
     add = command("predict", _predict, "make a synthetic CT")
     add("modality", choices=MODALITIES)
-    add("input", type=Path, metavar="INPUT", help="a NIfTI, MetaImage or NRRD file")
-    add("-o", "--output", type=Path, required=True, metavar="OUT", help="ends in .nii.gz, .nii, .mha or .nrrd")
+    add_input(add)
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help=f"a folder for DICOM, or a file that {FILE}")
     add(
         "--model", type=Path, action="append", metavar="DIR", help="in place of the shipped one; repeat for an ensemble"
     )
@@ -66,8 +85,29 @@ def _parser() -> Parser:
     )
     add("--appearance-codes", type=int, metavar="N", help="mr: an ensemble over N of each model's CT appearances")
     add("--mask", type=Path, help="outside it the result is air (default: the body's outline)")
+    add("--planning-ct", type=Path, metavar="CT", help="cbct: fill in from this CT what the CBCT did not see")
+    add_registration(add)
+    add("--site", type=Path, metavar="YAML", help="the station, manufacturer and kVp of a DICOM result")
+    for name, metavar in {"id": "ID", "name": "FAMILY^GIVEN", "position": "HFS|FFS|..."}.items():
+        add(f"--patient-{name}", metavar=metavar, help="for a DICOM result, if INPUT does not state it")
     add_shared(add)
     add("--overwrite", action="store_true", help="replace OUT if it exists")
+
+    add = command("convert", _convert, "write a scan as one file, in its true values and position")
+    add_input(add)
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help=FILE)
+    add("--overwrite", action="store_true", help="replace OUT if it exists")
+
+    add = command("prepare", _prepare, "make training pairs: register, outline and crop")
+    add("modality", choices=MODALITIES)
+    add_input(add, f"{SCAN}; without --ct, a folder of patients")
+    add("--ct", type=Path, help="the CT, which is the one that is moved")
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="the case's folder, or the cohort's")
+    add("--deface", action="store_true", help="remove the face of a head")
+    add("--deformable", action="store_true", help="deform the CT too, after the rigid registration")
+    add_registration(add)
+    add("--key", type=Path, metavar="CSV", help="for a cohort: write which scans became which case, outside OUT")
+    add("--overwrite", action="store_true", help="do cases again that are already there")
 
     add = command("train", _train, "train a model on your own cases")
     add("modality", choices=MODALITIES)
@@ -113,14 +153,43 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    for path in filter(None, (arguments.input, arguments.mask)):
-        input_suffix(path)
-    output_suffix(arguments.output)
-    check_output(arguments.output, arguments.overwrite, (arguments.input, arguments.mask))
+    inputs = _existing(arguments.input, arguments.mask, arguments.planning_ct, arguments.registration)
+    check_destination(arguments.output, arguments.overwrite, inputs)
     from synthct.jobs import predict
 
-    settings = _given(arguments, "air_value", "device", "overwrite", "appearance_codes", mask_file="mask")
+    settings = _given(arguments, "air_value", "device", "overwrite", "appearance_codes", "series", "min_quality")
+    settings |= _given(arguments, "patient_id", "patient_name", "patient_position", mask_file="mask", site_file="site")
+    planning = _given(arguments, planning_ct_series="ct_series", registration_file="registration")
+    if (planning or "min_quality" in settings) and not arguments.planning_ct:
+        raise Refusal("--ct-series, --registration and --min-quality are about --planning-ct. Leave them out.")
+    settings |= planning | _given(arguments, planning_ct_file="planning_ct")
     predict(arguments.modality, arguments.input, arguments.output, arguments.model or [], arguments.ensemble, settings)
+
+
+def _convert(arguments: argparse.Namespace) -> None:
+    file_format(arguments.output)
+    check_output(arguments.output, arguments.overwrite, _existing(arguments.input))
+    from synthct.io.scans import read_scan, write_scan
+
+    write_scan(arguments.output, read_scan(arguments.input, arguments.series))
+    print(arguments.output)
+
+
+def _prepare(arguments: argparse.Namespace) -> None:
+    _existing(arguments.input, arguments.ct, arguments.registration)
+    inputs = _given(arguments, "ct", image_series="series", ct_series="ct_series", registration_file="registration")
+    if arguments.ct is None and (inputs or not arguments.input.is_dir()):
+        raise Refusal("One scan needs its CT. Name that with --ct.")
+    if arguments.ct and arguments.key:
+        raise Refusal("--key is for a cohort. Leave it out.")
+    from synthct.preparation.case import Preparer, prepare_case
+    from synthct.preparation.raw_cohort import prepare_cohort
+
+    preparer = Preparer(**_given(arguments, "modality", "deface", "deformable", "min_quality", "overwrite"))
+    if arguments.ct:
+        prepare_case(dict([("image", arguments.input), *inputs.items()]), arguments.output, preparer)
+    else:
+        prepare_cohort(arguments.input, arguments.output, preparer, arguments.key)
 
 
 def _train(arguments: argparse.Namespace) -> None:
@@ -156,6 +225,14 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 def _bundle(arguments: argparse.Namespace) -> None:
     print(bundle_dir(arguments.modality))
+
+
+def _existing(*paths: Path | None) -> list[Path]:
+    """The scans that were given, each known to be of a readable kind."""
+    given = [path for path in paths if path]
+    for path in given:
+        input_format(path)
+    return given
 
 
 def _given(arguments: argparse.Namespace, *names: str, **renamed: str) -> dict[str, Any]:

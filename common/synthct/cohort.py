@@ -1,16 +1,22 @@
 """Finding cases: one case's folder, a folder of cases, or a SynthRAD download."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from synthct.dicom.survey import is_image
 from synthct.errors import Refusal
+from synthct.io.folders import walk
 from synthct.io.formats import scan_stem, scan_suffix
 
 ROLES = ("cbct", "mr", "ct", "mask")
-NOT_CASES = {"overview", "overviews", "__macosx"}
+NOT_CASES = {"overview", "overviews"}
+VISIT = re.compile(
+    r"(?:^|(?<=[\d_. /-]))[_. -]?(?:fraction|frac|fx|day|week|visit|session|ses|cbct)[_. -]?\d+$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -27,20 +33,29 @@ class Case:
 
 
 def scans_below(root: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder under ``root`` with its scan files, in a fixed order and without litter. Links are followed."""
-    if not root.is_dir():
-        raise Refusal(f"{root} is not a folder. Check the path.")
+    """Each folder under ``root`` with its scans, which are files and DICOM folders, in a fixed order."""
+    for folder, subfolders, files in walk(root):
+        scans = [file for file in files if scan_suffix(file)]
+        if folder == root and is_series(root):
+            yield root, [root]
+            return
+        subfolders[:] = [name for name in subfolders if name.lower() not in NOT_CASES]
+        series = [name for name in subfolders if is_series(folder / name)]
+        subfolders[:] = [name for name in subfolders if name not in series]
+        converted = {scan_stem(file).lower() for file in scans}
+        yield folder, sorted(scans + [folder / name for name in series if name.lower() not in converted])
 
-    def fail(error: OSError) -> None:
-        raise error
 
-    for name, subfolders, files in os.walk(root, onerror=fail, followlinks=True):
-        folder = Path(name)
-        if name != str(root) and folder.resolve() in {above.resolve() for above in folder.absolute().parents}:
-            subfolders.clear()  # a link to a folder above itself
-            continue
-        subfolders[:] = sorted(sub for sub in subfolders if not sub.startswith(".") and sub.lower() not in NOT_CASES)
-        yield folder, [folder / file for file in sorted(files) if not file.startswith(".") and scan_suffix(Path(file))]
+def is_series(folder: Path) -> bool:
+    """Whether a folder is one DICOM scan: it holds slices and no other scan, or is a role's and leads to some."""
+    for _, subfolders, files in walk(folder):
+        if any(map(scan_suffix, files)):
+            return False
+        if any(map(is_image, files)):
+            return True
+        if len(subfolders) != 1 or folder.name.lower() not in (*ROLES, "sct"):
+            break
+    return False
 
 
 def find_cases(root: Path, *wanted: str) -> list[Case]:
@@ -55,7 +70,10 @@ def find_cases(root: Path, *wanted: str) -> list[Case]:
             found[folder] = files
     if not found:
         names = " or ".join(f"{role}.nii.gz" for role in wanted)
-        raise Refusal(f"{root} holds no cases. Each case is a folder with {names} (or .nii, .mha, .mhd, .nrrd).")
+        raise Refusal(
+            f"{root} holds no cases. Each case is a folder with {names} (or .nii, .mha, .mhd, .nrrd), "
+            "or with a DICOM folder so named."
+        )
 
     names_by_folder = {folder: Path(os.path.abspath(folder)).name for folder in found}  # noqa: PTH100 (keeps links)
     if max(Counter(name.casefold() for name in names_by_folder.values()).values()) > 1:

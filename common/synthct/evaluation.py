@@ -1,7 +1,5 @@
 """Scoring synthetic CTs against true ones, for a case or a cohort."""
 
-import csv
-import io
 import json
 import logging
 import math
@@ -15,9 +13,10 @@ import numpy as np
 from tqdm import tqdm
 
 from synthct.checks import check_given
-from synthct.cohort import Case, find_cases, scans_below
+from synthct.cohort import Case, find_cases, is_series, scans_below
 from synthct.errors import CasesRefused, Refusal, plain_errors
-from synthct.files import check_output, written_whole
+from synthct.files import check_output, csv_text, written_whole
+from synthct.io.destinations import VIEW_MASK_ENDING
 from synthct.io.formats import scan_stem
 from synthct.io.scans import read_counterpart, read_mask, read_scan
 from synthct.metrics import mae, score
@@ -74,7 +73,7 @@ class Evaluation:
 
     def __call__(self) -> None:
         outputs = self.check()
-        is_cohort = self.sct.is_dir()
+        is_cohort = self.sct.is_dir() and not is_series(self.sct)
         files, unscored = self._cohort() if is_cohort else ({scan_stem(self.sct): self._case()}, [])
 
         rows = {}
@@ -94,7 +93,7 @@ class Evaluation:
 
     def _case(self) -> tuple[Path, Path, Path | None]:
         """One synthetic CT's files. Its CT and mask may be named by their case's folder."""
-        if not self.ct.is_dir():
+        if not self.ct.is_dir() or is_series(self.ct):
             return self.sct, self.ct, self.mask
         cases = find_cases(self.ct, "ct")
         if len(cases) > 1:
@@ -157,7 +156,8 @@ def _find_synthetic(root: Path, cases: list[Case]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for folder, scans in scans_below(root):
         for path in scans:
-            stem = scan_stem(path)
+            if (stem := scan_stem(path)).endswith(VIEW_MASK_ENDING):
+                continue
             claimed = re.fullmatch(r"sct|sct[_-](.+)|(.+)[_-]sct", stem, re.IGNORECASE)
             own_name = claimed[1] or claimed[2] if claimed else stem
             place = (folder.absolute() / (own_name or "")).as_posix()
@@ -185,13 +185,8 @@ def _summarise(rows: dict[str, Scores]) -> dict[str, Any]:
 
 
 def _table(rows: dict[str, Scores]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["case", *next(iter(rows.values()))])
-    for name, row in rows.items():
-        is_formula = name.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
-        writer.writerow(["'" * is_formula + name, *(f"{value:.6f}" for value in row.values())])
-    return text.getvalue()
+    header = ["case", *next(iter(rows.values()))]
+    return csv_text([header, *([name, *map(float, row.values())] for name, row in rows.items())])
 
 
 def _prose(summary: dict[str, Any]) -> str:

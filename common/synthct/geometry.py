@@ -1,5 +1,6 @@
 """Volumes with a place in the patient."""
 
+import hashlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from nibabel import orientations
 from scipy import ndimage
 
 AXIAL = "LPS"  # the voxel order in which slices are processed: axial slices along the last axis
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,13 @@ class Scan:
     @property
     def axcodes(self) -> str:
         return "".join(orientations.aff2axcodes(self.affine))
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the values and their positions."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.values.T).data)
+        digest.update((self.affine.round(3) + 0).tobytes())
+        return digest.hexdigest()
 
     def oriented(self, axcodes: str = AXIAL) -> "Scan":
         """The same voxels at the same positions, with the axes flipped and swapped to run as named."""
@@ -115,3 +124,19 @@ def resample(scan: Scan, affine: np.ndarray, shape: Sequence[int]) -> Scan:
         index = sum(np.float32(step) * axis.astype(np.float32) for step, axis in zip(row, grid, strict=False))
         result[np.abs(index + np.float32(row[3] - (size - 1) / 2)) > size / 2 + reach] = 0
     return Scan(result, affine)
+
+
+def bounding_box(mask: np.ndarray, margin_voxels: np.ndarray | float = 0) -> tuple[slice, ...]:
+    """The indices around a mask that is not empty, with a margin as far as the grid has room."""
+    margins = np.broadcast_to(np.ceil(margin_voxels).astype(int), 3)
+    ends = (np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {axis})))[[0, -1]] for axis in range(3))
+    return tuple(
+        slice(max(0, first - margin), min(size, last + 1 + margin))
+        for (first, last), margin, size in zip(ends, margins, mask.shape, strict=True)
+    )
+
+
+def cropped(scan: Scan, box: tuple[slice, ...]) -> Scan:
+    affine = scan.affine.copy()
+    affine[:, 3] = scan.affine @ (*(part.start for part in box), 1)
+    return Scan(scan.values[box], affine)

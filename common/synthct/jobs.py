@@ -23,7 +23,7 @@ def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], met
         config |= {"model_dirs": list(models)} if models else {}
     else:
         config = read_config(configs / "inference.yaml") | ({"model_dir": models[0]} if models else {})
-    run_config(configs, config | {"dataset_dir": scan, "output_file": output} | settings)
+    run_config(configs, config | {"input_file": scan, "output_file": output} | settings)
 
 
 def train(

@@ -1,8 +1,8 @@
 """From scans on disk to synthetic CTs on disk."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,14 @@ from monai.inferers import Inferer
 from monai.transforms import Compose
 
 from synthct.checks import check_given
-from synthct.cohort import find_cases
+from synthct.cohort import find_cases, is_series
 from synthct.errors import CasesRefused, Refusal, plain_errors
-from synthct.files import check_output
-from synthct.io.formats import WRITABLE, input_suffix, output_suffix, scan_stem, scan_suffix
-from synthct.io.scans import write_scan
-from synthct.model import Model
+from synthct.io.destinations import check_destination
+from synthct.io.formats import WRITABLE, input_format, scan_stem, scan_suffix
 from synthct.slicing import Slicing
 from synthct.transforms.pipeline import postprocessing, to_slices
-from synthct.transforms.tensors import Data, as_scan, with_values
+from synthct.transforms.save import SaveScand
+from synthct.transforms.tensors import Data, with_values
 
 logger = logging.getLogger(__name__)
 
@@ -49,72 +48,90 @@ class Predictor:
 
 @dataclass
 class Prediction:
-    """Make the synthetic CT of one file, or of every case in a folder.
+    """Make the synthetic CT of one scan, or of every case in a folder.
 
     Attributes:
         predictor: Turns ``image`` and an optional ``mask``, both paths, into ``pred``.
-        models: The models behind it, to be named to the user.
-        modality: The name of each case's input file.
+        saving: Writes that.
+        modality: The name of each case's scan.
         source: A scan, a case's folder or a cohort.
-        output_dir: Gets ``CASE/sct.*`` for each case, in the input's format.
-        output_file: In place of ``output_dir``, for one scan.
-        mask_file: The mask of one scan.
+        scan: In place of ``source``: one scan, whatever else a folder holds.
+        output_dir: Gets ``CASE/sct`` for each case, in the input's format.
+        output_file: In place of ``output_dir``, for one scan: a file, or a folder for a DICOM series.
+        for_one: Further entries of one scan's data dictionary, such as ``mask``. None stands for absent.
         use_masks: Use each case's own mask, where it has one.
+        finishing: Runs between ``predictor`` and ``saving``.
     """
 
     predictor: Step
-    models: list[Model]
+    saving: SaveScand
     modality: str
-    source: Path
+    source: Path | None
+    scan: Path | None = None
     output_dir: Path | None = None
     output_file: Path | None = None
-    mask_file: Path | None = None
+    for_one: Mapping[str, Any] = field(default_factory=dict)
     use_masks: bool = True
-    overwrite: bool = False
+    finishing: Step = dict
 
     def __call__(self) -> None:
         work = self._work()
         for output, inputs in work.items():
-            output_suffix(output)
-            check_output(output, self.overwrite, inputs.values())
-        for model in self.models:
+            check_destination(output, self.saving.overwrite, (one for one in inputs.values() if isinstance(one, Path)))
+        for model in self.saving.models:
             logger.info(f"Model {model.label}. For research only.")
 
         refused = []
         for output, inputs in work.items():
             try:
                 with plain_errors(inputs["image"]):
-                    write_scan(output, as_scan(self.predictor(inputs)["pred"]))
+                    self.saving.check(inputs | {"output": output})
+                    result = self.saving({**self.finishing(self.predictor(inputs)), "output": output})
             except Refusal as refusal:
                 if len(work) == 1:
                     raise
                 logger.error(refusal)
                 refused.append(output.parent.name)
             else:
-                print(output, flush=True)
+                self._tell(result)
         if refused:
             raise CasesRefused(
                 f"{len(refused)} of {len(work)} cases were refused, as told above: {', '.join(refused)}."
             )
 
-    def _work(self) -> dict[Path, dict[str, Path]]:
+    def _tell(self, result: Data) -> None:
+        print(result["output"], flush=True)
+        if completion := result.get("completion"):
+            print(f"Completed: {completion}. {result['view_file']} tells each voxel's source.", flush=True)
+        if truncation := result.get("truncation"):
+            remedy = " --planning-ct fills it in." * (self.modality == "cbct" and not completion)
+            print(f"TRUNCATED: {truncation}. What was not seen is air, and 0 in {result['view_file']}.", flush=True)
+            logger.warning(f"The synthetic CT is truncated, so dose through the missing part is wrong.{remedy}")
+
+    def _work(self) -> dict[Path, Data]:
         """The inputs of each output."""
-        check_given("dataset_dir", self.source)
-        if self.source.is_dir():
-            roles = {"image": self.modality} | ({"mask": "mask"} if self.use_masks else {})
-            cases = {case.name: case.inputs(**roles) for case in find_cases(self.source, self.modality)}
+        source = self.scan or self.source
+        check_given("dataset_dir", source)
+        assert source is not None
+        given = {key: value for key, value in self.for_one.items() if value is not None}
+        if self.scan or "image_series" in given or not source.is_dir() or is_series(source):
+            input_format(source)
+            cases = {scan_stem(source.resolve() if source.is_dir() else source): {"image": source}}
         else:
-            cases = {scan_stem(self.source): {"image": self.source}}
-        if len(cases) > 1 and (self.output_file or self.mask_file):
-            raise Refusal(f"{self.source} holds {len(cases)} cases, but output_file and mask_file are for one.")
+            roles = {"image": self.modality} | ({"mask": "mask"} if self.use_masks else {})
+            cases = {case.name: case.inputs(**roles) for case in find_cases(source, self.modality)}
+        if len(cases) > 1 and (self.output_file or given):
+            raise Refusal(
+                f"{source} holds {len(cases)} cases, but output_file, mask_file and planning_ct_file are for one."
+            )
         if self.output_file is None:
             check_given("output_dir", self.output_dir)
 
-        work = {}
+        work: dict[Path, Data] = {}
         for name, inputs in cases.items():
-            suffix = own if (own := scan_suffix(inputs["image"])) in WRITABLE else ".nii.gz"
-            output = self.output_file or Path(self.output_dir or "") / name / f"sct{suffix}"
-            work[output] = inputs | ({"mask": self.mask_file} if self.mask_file else {})
-        if len(work) == 1:
-            input_suffix(inputs["image"])
+            own = scan_suffix(inputs["image"]) or ""
+            suffix = own if own in ("", *WRITABLE) else ".nii.gz"
+            work[self.output_file or Path(self.output_dir or "") / name / f"sct{suffix}"] = dict(
+                [*inputs.items(), *given.items()]
+            )
         return work

@@ -23,7 +23,7 @@ from synthct.logs import log_to_stderr
 
 ENTRY_IDS = {"run", "training", "inference", "ensemble", "evaluate", "evaluation", "extends", "_meta_"}
 PATH_ID = re.compile(r".*_(dir|dirs|file|root)")
-TEXT_IDS = {"anatomy", "data_source"}
+TEXT_IDS = {"anatomy", "data_source", "series", "planning_ct_series", "patient_id", "patient_name", "patient_position"}
 
 Config = dict[str, Any]
 
@@ -108,7 +108,7 @@ def _refuse_unknown(config: Config, defaults: Config) -> None:
 def _typed(key: str, value: Any, default: Any) -> Any:
     """A value as it was meant. YAML takes ``1e-4`` for text, and MONAI's command line ``false`` too."""
     if key in TEXT_IDS:  # MONAI would take a plain string's $, @, % and # for its own syntax
-        return value if value is None else UserString(value)
+        return value if value is None else UserString(str(value))
     if isinstance(value, str) and value.startswith(("@", "$", "%")):
         return value
     if PATH_ID.fullmatch(key) and value not in (None, "null") and not isinstance(value, dict):

@@ -12,7 +12,7 @@ models:
   device: "@chosen_device"
 predictor:
   _target_: synthct.ensemble.EnsemblePredictor
-  reading: {_target_: scripts.cbct2ct.pipeline.reading, air_value: "@air_value"}
+  reading: {_target_: scripts.cbct2ct.pipeline.reading, air_value: "@air_value", min_quality: "@min_quality"}
   members: {_target_: scripts.cbct2ct.pipeline.members, models: "@models", inferer: "@inferer"}
   method: "@method"
 

@@ -1,15 +1,27 @@
-# A synthetic CT for a scan, a case or a cohort. Each goes to output_dir/CASE/sct.*, in its input's format.
+# A synthetic CT for a scan, a case or a cohort. Each goes to output_dir/CASE/sct, in its input's format.
 
 dataset_dir: null  # a folder of cases, one case's folder, or one scan
 output_dir: null
-output_file: null  # for one scan, in place of output_dir
-mask_file: null  # for one scan
 use_masks: true  # each case's own mask.*, where it has one
 model_dir: "$str(@bundle_root) + '/models'"
 air_value: null  # the CBCT's value for air, if it cannot be told
 device: auto
 mixed_precision: true  # on a GPU
 overwrite: false
+site_file: null  # the equipment attributes of a DICOM result
+
+# For one scan.
+input_file: null  # in place of dataset_dir: a file or a DICOM folder
+series: null  # its number or UID, among several
+output_file: null  # in place of output_dir: a file, or else a folder for a DICOM series
+mask_file: null
+patient_id: null  # these three for a DICOM result whose source does not state them
+patient_name: null
+patient_position: null
+planning_ct_file: null  # a file or a DICOM folder, to fill in what the CBCT did not see
+planning_ct_series: null
+registration_file: null  # a DICOM registration object to start from, if it does not lie with the scans
+min_quality: null  # of that registration
 
 # Wiring. The network, its pixel size and its HU window all come from the model's own model.json.
 bundle_root: {_target_: scripts.cbct2ct.pipeline.bundle_root}
@@ -27,6 +39,7 @@ preprocessing:
   _target_: scripts.cbct2ct.pipeline.preprocessing
   slicing: "$@model.slicing"
   air_value: "@air_value"
+  min_quality: "@min_quality"
 network_def: "$@model.network"
 inferer:
   _target_: synthct.inferer.WholeSliceInferer
@@ -43,17 +56,31 @@ predictor:
   network: "@network_def"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
+saving:
+  _target_: synthct.transforms.save.SaveScand
+  models: "@models"
+  site_file: "@site_file"
+  patient_id: "@patient_id"
+  patient_name: "@patient_name"
+  patient_position: "@patient_position"
+  overwrite: "@overwrite"
 prediction:
   _target_: synthct.prediction.Prediction
   predictor: "@predictor"
-  models: "@models"
+  finishing: {_target_: synthct.transforms.view.CompleteFromCTd}
+  saving: "@saving"
   modality: cbct
   source: "@dataset_dir"
+  scan: "@input_file"
   output_dir: "@output_dir"
   output_file: "@output_file"
-  mask_file: "@mask_file"
+  for_one:
+    mask: "@mask_file"
+    image_series: "@series"
+    planning_ct: "@planning_ct_file"
+    planning_ct_series: "@planning_ct_series"
+    registration_file: "@registration_file"
   use_masks: "@use_masks"
-  overwrite: "@overwrite"
 job: "@prediction"
 
 run: {_target_: synthct.workflow.run_job}

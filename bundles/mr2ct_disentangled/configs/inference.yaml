@@ -1,14 +1,22 @@
-# A synthetic CT for a scan, a case or a cohort. Each goes to output_dir/CASE/sct.*, in its input's format.
+# A synthetic CT for a scan, a case or a cohort. Each goes to output_dir/CASE/sct, in its input's format.
 
 dataset_dir: null  # a folder of cases, one case's folder, or one scan
 output_dir: null
-output_file: null  # for one scan, in place of output_dir
-mask_file: null  # for one scan
 use_masks: true  # each case's own mask.*, where it has one
 model_dir: "$str(@bundle_root) + '/models'"
 device: auto
 mixed_precision: true  # on a GPU
 overwrite: false
+site_file: null  # the equipment attributes of a DICOM result
+
+# For one scan.
+input_file: null  # in place of dataset_dir: a file or a DICOM folder
+series: null  # its number or UID, among several
+output_file: null  # in place of output_dir: a file, or else a folder for a DICOM series
+mask_file: null
+patient_id: null  # these three for a DICOM result whose source does not state them
+patient_name: null
+patient_position: null
 
 # Wiring. The network, its spacing and its planes all come from the model's own model.json.
 bundle_root: {_target_: scripts.mr2ct.pipeline.bundle_root}
@@ -41,17 +49,27 @@ predictor:
   network: "@network_def"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
+saving:
+  _target_: synthct.transforms.save.SaveScand
+  models: "@models"
+  site_file: "@site_file"
+  patient_id: "@patient_id"
+  patient_name: "@patient_name"
+  patient_position: "@patient_position"
+  overwrite: "@overwrite"
 prediction:
   _target_: synthct.prediction.Prediction
   predictor: "@predictor"
-  models: "@models"
+  saving: "@saving"
   modality: mr
   source: "@dataset_dir"
+  scan: "@input_file"
   output_dir: "@output_dir"
   output_file: "@output_file"
-  mask_file: "@mask_file"
+  for_one:
+    mask: "@mask_file"
+    image_series: "@series"
   use_masks: "@use_masks"
-  overwrite: "@overwrite"
 job: "@prediction"
 
 run: {_target_: synthct.workflow.run_job}

@@ -1,1 +1,1 @@
-"""Scans on disk. Everything reads through ``read_scan`` and writes through ``write_scan``."""
+"""Scans on disk. Everything reads through ``scans.py``."""

@@ -12,11 +12,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from synthct.errors import Refusal
-from synthct.geometry import Scan
+from synthct.geometry import LPS_TO_RAS, Scan
 from synthct.io.formats import METAIMAGE, scan_suffix
 from synthct.io.limits import check_affine, check_shape
 
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
 HEADER_BYTES = 1 << 20
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from synthct.errors import Refusal
 
+MAX_FILES = 20_000
 MAX_VOXELS = 500_000_000
 MAX_SIDE_VOXELS = 4096
 MAX_EXTENT_MM = 2500.0

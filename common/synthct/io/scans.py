@@ -1,24 +1,47 @@
-"""The one way in and the one way out. A further format, such as DICOM, enters here."""
+"""The one way in, whatever the format, and the way out into one file. A DICOM series needs ``SaveScand``."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from synthct.dicom import reader
+from synthct.dicom.origin import Origin
 from synthct.errors import Refusal
 from synthct.files import written_whole
 from synthct.geometry import Scan, on_same_voxels, resample_mask
 from synthct.io import itk, nifti
-from synthct.io.formats import NIFTI, input_suffix, output_suffix
+from synthct.io.formats import DICOM, NIFTI, file_format, input_format
 
 
-def read_scan(path: Path) -> Scan:
-    """Read one 3D volume in its true values, as float32, in the file's own voxel order."""
-    return (nifti if input_suffix(path) in NIFTI else itk).read(path)
+@dataclass(frozen=True)
+class Located:
+    """A scan whose voxels are not read yet. Only DICOM has an ``origin``."""
+
+    origin: Origin | None
+    read: Callable[[], Scan]
+
+
+def locate_scan(path: Path, series: str | None = None, option: str = "--series") -> Located:
+    """Find the scan at ``path``. Among several DICOM series, ``series`` chooses, which the user sets by ``option``."""
+    if (kind := input_format(path)) == DICOM:
+        stack, origin = reader.locate(path, series, option)
+        return Located(origin, partial(reader.read, path, stack, origin))
+    if series is not None:
+        raise Refusal(f"{path} is not DICOM, and has no series to choose from. Leave out {option}.")
+    return Located(None, partial((nifti if kind in NIFTI else itk).read, path))
+
+
+def read_scan(path: Path, series: str | None = None) -> Scan:
+    """Read one 3D volume in its true values, as float32, in its own voxel order."""
+    return locate_scan(path, series).read()
 
 
 def write_scan(path: Path, scan: Scan) -> None:
     """Write a scan whole or not at all. Its header holds the geometry and nothing else."""
-    suffix = output_suffix(path)
+    suffix = file_format(path)
     with written_whole(path, f"partial{suffix}") as staged:
         (nifti if suffix in NIFTI else itk).write(staged, scan)
 

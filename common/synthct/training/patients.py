@@ -2,16 +2,14 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from synthct.cohort import ROLES, find_cases, scans_below
+from synthct.cohort import ROLES, VISIT, find_cases, scans_below
 from synthct.errors import Refusal
-from synthct.io.formats import scan_stem
+from synthct.io.formats import WRITABLE, scan_stem, scan_suffix
+from synthct.io.scans import locate_scan
 
-VISIT = re.compile(
-    r"(?:^|(?<=[\d_. /-]))[_. -]?(?:fraction|frac|fx|day|week|visit|session|ses|cbct)[_. -]?\d+$", re.IGNORECASE
-)
 REGIONS = {"brain": "brain", "pelvis": "pelvis", "AB": "abdomen", "HN": "head and neck", "TH": "thorax"}
 
 
@@ -24,6 +22,7 @@ class Source:
     files: dict[str, Path]
     hashes: dict[str, str]
     is_ct: bool = False  # the image is one, where a method must know that
+    patient_ids: frozenset[str] = field(default=frozenset(), repr=False)  # from DICOM; never stored
 
     @property
     def place(self) -> Path:
@@ -77,24 +76,29 @@ def find_sources(dataset_dir: Path, modality: str, unlabelled_dir: Path | None =
 
 def new_source(name: str, place: Path, files: dict[str, Path], is_ct: bool = False) -> Source:
     """``place`` is the case's path within the data, which tells its patient."""
-    hashes = {}
+    hashes, ids = {}, set()
     for key, path in files.items():
-        with path.open("rb") as file:
-            hashes[key] = hashlib.file_digest(file, "sha256").hexdigest()
+        if scan_suffix(path) in WRITABLE:  # the one file holds it all
+            with path.open("rb") as file:
+                hashes[key] = hashlib.file_digest(file, "sha256").hexdigest()
+        else:
+            located = locate_scan(path)
+            hashes[key] = located.read().fingerprint
+            ids.add(located.origin.attributes.get("PatientID", "") if located.origin else "")
     patient = place.as_posix()
     # Folders named cbct1, cbct2 and so on with nothing in front are as likely to be a numbered cohort.
     if not re.fullmatch(r"cbct[_. -]?\d+", patient, re.IGNORECASE):
         patient = VISIT.sub("", patient).rstrip("/_ -") or "."
-    return Source(name, patient, files, hashes, is_ct)
+    return Source(name, patient, files, hashes, is_ct, frozenset(ids - {""}))
 
 
 def joined_by_content(sources: list[Source]) -> list[Source]:
-    """The same sources, where those that share a scan's file have one patient."""
+    """The same sources, where those that share a scan or a DICOM patient ID have one patient."""
     patients = {source.name: source.patient for source in sources}
     first_with: dict[str, str] = {}
     for source in sources:
-        for key in source.hashes.keys() - {"mask"}:
-            kept, dropped = patients[first_with.setdefault(source.hashes[key], source.name)], patients[source.name]
+        for mark in (*(digest for key, digest in source.hashes.items() if key != "mask"), *sorted(source.patient_ids)):
+            kept, dropped = patients[first_with.setdefault(mark, source.name)], patients[source.name]
             if kept != dropped:
                 patients = {name: kept if patient == dropped else patient for name, patient in patients.items()}
     return [replace(source, patient=patients[source.name]) for source in sources]

@@ -1,27 +1,57 @@
 """Reading scans and masks into a data dictionary."""
 
 import logging
+from collections.abc import Hashable
 from pathlib import Path
 
 import numpy as np
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
-from synthct.io.scans import read_counterpart, read_mask, read_scan
+from synthct.dicom.origin import Origin
+from synthct.errors import Refusal
+from synthct.io.scans import Located, locate_scan, read_counterpart, read_mask
 from synthct.transforms.tensors import Data, as_scan, as_tensor, with_values
+
+SHOWN = {"CT": "a CT or a CBCT", "MR": "an MR"}
 
 logger = logging.getLogger(__name__)
 
 
+def locate(data: Data, key: Hashable) -> Located:
+    """The scan at the path at ``key``. In a folder of several, it is the DICOM series at ``KEY_series``."""
+    series = data.get(f"{key}_series")
+    option = "--series" if key == "image" else "--ct-series"
+    return locate_scan(Path(data[key]), None if series is None else str(series), option)
+
+
 class LoadScand(MapTransform):
-    """Replace each path by its scan, in true values and in the file's own voxel order."""
+    """Replace each path, of a DICOM folder or a file, by its scan, in true values and in its own voxel order.
+
+    A DICOM scan's patient and study go to ``KEY_origin``. Scans of different patients in one dictionary are refused.
+
+    Args:
+        modality: ``cbct``, ``ct`` or ``mr``. A DICOM series that says otherwise is refused.
+    """
+
+    def __init__(self, keys: KeysCollection, modality: str | None = None, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.modality = modality and ("MR" if modality == "mr" else "CT")
 
     def __call__(self, data: Data) -> Data:
         data = dict(data)
         for key in self.key_iterator(data):
-            path = Path(data[key])
-            scan = read_scan(path)
-            if np.array_equal(np.abs(scan.affine), np.eye(4)):
+            path, located = Path(data[key]), locate(data, key)
+            if origin := located.origin:
+                if self.modality not in (None, origin.modality):
+                    raise Refusal(
+                        f"{path} is {SHOWN[origin.modality]}, by its header, and {SHOWN[str(self.modality)]} is "
+                        "needed here. Give the right scan, or choose the other of cbct and mr."
+                    )
+                _require_one_patient(data, path, origin)
+                data[f"{key}_origin"] = origin.to_json()
+            scan = located.read()
+            if not origin and np.array_equal(np.abs(scan.affine), np.eye(4)):
                 logger.warning(
                     f"{path} has 1 mm voxels at the origin, as a file has when its geometry was lost. "
                     "If that is not the scan's true geometry, the result is wrong: convert it again."
@@ -29,6 +59,15 @@ class LoadScand(MapTransform):
             data[key] = as_tensor(scan)
             data[key].meta["filename_or_obj"] = str(path)
         return data
+
+
+def _require_one_patient(data: Data, path: Path, origin: Origin | None) -> None:
+    for other in (Origin.from_json(text) for key, text in data.items() if str(key).endswith("_origin")):
+        if origin and other and (differences := origin.differences_from(other)):
+            raise Refusal(
+                f"{path} is another patient's than the scan that it is to go with: the {' and '.join(differences)} "
+                "differ. Give one patient's scans. If they are, give both the same identity, or convert one first."
+            )
 
 
 class LoadCounterpartd(MapTransform):
@@ -43,6 +82,7 @@ class LoadCounterpartd(MapTransform):
     def __call__(self, data: Data) -> Data:
         data, like = dict(data), data[self.like_key]
         for key in self.key_iterator(data):
+            _require_one_patient(data, Path(data[key]), locate(data, key).origin)
             data[key] = with_values(like, self.read(Path(data[key]), as_scan(like)))
         return data
 

@@ -9,13 +9,11 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
 from synthct.body import check_mask_fits, count_gaps_in_body, outline_body, widened
-from synthct.calibration import require_hu
+from synthct.calibration import OUTSIDE_HU, require_hu
 from synthct.errors import Refusal
 from synthct.geometry import Scan
 from synthct.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
 from synthct.transforms.tensors import Data, as_scan, in_order_of, with_values
-
-OUTSIDE_HU = -1024.0
 
 logger = logging.getLogger(__name__)
 
@@ -23,9 +21,9 @@ logger = logging.getLogger(__name__)
 class OutlineBodyd(MapTransform):
     """Outline the body, and refuse non-finite values within it.
 
-    Two boolean masks result. ``mask`` is where the synthetic CT may differ from air: the one already in
-    the data, or else the outline. ``body`` is both together, and is what a network is shown, so that a
-    tight mask takes no context away.
+    Three boolean masks result. ``outline`` is the body as found. ``mask`` is where the synthetic CT may
+    differ from air: the one already in the data, or else the outline. ``body`` is both together, and is
+    what a network is shown, so that a tight mask takes no context away.
 
     Args:
         outline: Finds the body in an axially ordered scan. The default is for one in HU.
@@ -52,6 +50,7 @@ class OutlineBodyd(MapTransform):
             mask = as_scan(data[self.mask_key]).oriented().values > 0
             if (left_out := check_mask_fits(mask, body)) > 0.25:
                 logger.warning(f"The mask leaves out {left_out:.0%} of the body, which counts as air.")
+        data["outline"] = in_order_of(image, Scan(body, scan.affine))
         data[self.mask_key] = in_order_of(image, Scan(mask, scan.affine))
         data[self.body_key] = in_order_of(image, Scan(mask | body, scan.affine))
         return data

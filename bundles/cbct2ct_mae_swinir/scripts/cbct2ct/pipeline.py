@@ -14,20 +14,30 @@ from synthct.transforms.intensity import CorrectAirOffsetd
 from synthct.transforms.load import LoadCounterpartd, LoadMaskd, LoadScand
 from synthct.transforms.outline import FillOutsided, MarkComparabled, OutlineBodyd
 from synthct.transforms.pipeline import to_slices
+from synthct.transforms.register import RegisterCTd
+from synthct.transforms.view import MarkFieldOfViewd
 
 
 def bundle_root() -> Path:
     return Path(__file__).resolve().parents[2]
 
 
-def reading(air_value: float | None = None) -> Compose:
-    """The paths ``image`` and, optionally, ``mask``, to a CBCT in HU with air outside its body."""
-    return Compose([*_outlining(air_value), FillOutsided("image", "body")])
+def reading(air_value: float | None = None, min_quality: float | None = None) -> Compose:
+    """The paths ``image`` and, optionally, ``mask`` and ``planning_ct``, to a CBCT in HU with air outside its body."""
+    return Compose(
+        [
+            *_outlining(air_value),
+            MarkFieldOfViewd("cbct"),
+            LoadScand("planning_ct", "ct", allow_missing_keys=True),
+            RegisterCTd("planning_ct", "cbct", extend=True, min_quality=min_quality),
+            FillOutsided("image", "body"),
+        ]
+    )
 
 
-def preprocessing(slicing: Slicing, air_value: float | None = None) -> Compose:
+def preprocessing(slicing: Slicing, air_value: float | None = None, min_quality: float | None = None) -> Compose:
     """The same paths to the slices that a network takes."""
-    return Compose([*reading(air_value).transforms, *to_slices(slicing)])
+    return Compose([*reading(air_value, min_quality).transforms, *to_slices(slicing)])
 
 
 def members(models: Sequence[Model], inferer: Inferer) -> list[Predictor]:
@@ -36,7 +46,7 @@ def members(models: Sequence[Model], inferer: Inferer) -> list[Predictor]:
 
 
 def training_reading(air_value: float | None, exclude_moved_gas: bool, mask_margin_mm: float) -> Compose:
-    """As ``reading``, and where there is a CT at ``label``, that too and the voxels that are ``comparable``."""
+    """The outlined CBCT, and where there is a CT at ``label``, that too and the voxels that are ``comparable``."""
     check_number("mask_margin_mm", mask_margin_mm, 0, 20)
     return Compose(
         [
@@ -52,7 +62,7 @@ def _outlining(air_value: float | None) -> list[Transform]:
     if air_value is not None:
         check_number("air_value", air_value, -32768, 65535)
     return [
-        LoadScand("image"),
+        LoadScand("image", "cbct"),
         LoadMaskd("mask", allow_missing_keys=True),
         CorrectAirOffsetd("image", air_value),
         OutlineBodyd(),

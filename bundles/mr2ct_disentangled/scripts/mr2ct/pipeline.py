@@ -18,6 +18,7 @@ from synthct.transforms.cubes import FromCubesd, NormalizeMRd, ToCubesd
 from synthct.transforms.intensity import RestoreHUd
 from synthct.transforms.load import LoadMaskd, LoadScand
 from synthct.transforms.outline import FillOutsided, OutlineBodyd
+from synthct.transforms.view import MarkFieldOfViewd
 
 
 def bundle_root() -> Path:
@@ -26,7 +27,14 @@ def bundle_root() -> Path:
 
 def reading() -> Compose:
     """The paths ``image`` and, optionally, ``mask``, to an MR with its outline."""
-    return Compose([LoadScand("image"), LoadMaskd("mask", allow_missing_keys=True), OutlineBodyd(outline_mr)])
+    return Compose(
+        [
+            LoadScand("image", "mr"),
+            LoadMaskd("mask", allow_missing_keys=True),
+            OutlineBodyd(outline_mr),
+            MarkFieldOfViewd("mr"),
+        ]
+    )
 
 
 def preprocessing(slicing: CubicSlicing) -> Compose:

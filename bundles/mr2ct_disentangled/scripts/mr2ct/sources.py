@@ -9,7 +9,7 @@ from synthct.calibration import looks_like_ct
 from synthct.cohort import ROLES, find_cases, scans_below
 from synthct.errors import Refusal, plain_errors
 from synthct.io.formats import scan_stem
-from synthct.io.scans import read_scan
+from synthct.io.scans import locate_scan
 from synthct.training.patients import Source, joined_by_content, new_source
 
 NOT_A_SCAN = re.compile(
@@ -35,7 +35,9 @@ def find_sources(dataset_dir: Path | None, mr_dir: Path | None, ct_dir: Path | N
         if folder is not None:
             scans = [(path, place) for path, place in _scans(folder) if _named(path) in (None, modality)]
             if not scans:
-                raise Refusal(f"{folder} holds no {modality.upper()} as NIfTI, MetaImage or NRRD. Check the folder.")
+                raise Refusal(
+                    f"{folder} holds no {modality.upper()} as DICOM, NIfTI, MetaImage or NRRD. Check the folder."
+                )
             if _is_ct(scans[0][0]) != (modality == "ct"):
                 shown = "a CT" if modality == "mr" else "an MR"
                 raise Refusal(
@@ -45,7 +47,9 @@ def find_sources(dataset_dir: Path | None, mr_dir: Path | None, ct_dir: Path | N
                 name = f"{modality}/{place.as_posix()}".removesuffix("/.")
                 sources.append(new_source(name, _owner(place), {"image": path}, modality == "ct"))
     if not sources:
-        raise Refusal(f"{dataset_dir} holds no cases: no MR or CT as NIfTI, MetaImage or NRRD. Check the folder.")
+        raise Refusal(
+            f"{dataset_dir} holds no cases: no MR or CT as DICOM, NIfTI, MetaImage or NRRD. Check the folder."
+        )
     name, count = Counter(source.name for source in sources).most_common(1)[0]
     if count > 1:
         raise Refusal(f"Several scans are named {name}. Keep one of them, or rename the others.")
@@ -86,4 +90,5 @@ def _is_ct(path: Path) -> bool:
     if named := _named(path):
         return named == "ct"
     with plain_errors(path):
-        return looks_like_ct(read_scan(path).oriented())
+        located = locate_scan(path)
+        return located.origin.modality == "CT" if located.origin else looks_like_ct(located.read().oriented())

@@ -93,7 +93,7 @@ def _outline_ct(scan: Scan) -> np.ndarray:
 
 
 def _read_ct(source: Source, slicing: CubicSlicing) -> Data:
-    data = Compose([LoadScand("image"), OutlineBodyd(_outline_ct), NormalizeHUd("image", slicing.window_hu)])(
+    data = Compose([LoadScand("image", "ct"), OutlineBodyd(_outline_ct), NormalizeHUd("image", slicing.window_hu)])(
         dict(source.files)
     )
     return {"image": data["image"].nan_to_num() * data["body"], "body": data["body"]}

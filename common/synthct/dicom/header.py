@@ -1,0 +1,108 @@
+"""What all slices of a synthetic CT series say. Only what is named here gets in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydicom import Dataset, config, uid
+from pydicom.charset import convert_encodings
+from pydicom.datadict import dictionary_VR
+from pydicom.valuerep import validate_value
+
+from synthct import __version__
+
+PRESENT_EVEN_IF_EMPTY = (
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyID",
+    "StudyDate",
+    "StudyTime",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+    "PositionReferenceIndicator",
+    "Laterality",
+    "AcquisitionNumber",
+    "KVP",
+)
+NEVER_DROPPED = ("PatientID", "PatientName", "PatientPosition", "StudyInstanceUID", "FrameOfReferenceUID")
+ALLOWED_VALUES = {"PatientSex": ("M", "F", "O"), "Laterality": ("L", "R"), "PatientIdentityRemoved": ("YES", "NO")}
+SERIES_NUMBER_OFFSET = 9000
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """How a synthetic CT was made.
+
+    Attributes:
+        method: The bundle's name.
+        hashes: The SHA-256 of each model's weights.
+        truncation: In words, how the body is cut off, if it is.
+    """
+
+    method: str
+    hashes: Sequence[str] = ()
+    truncation: str = ""
+    is_completed: bool = False
+    is_lossy: bool = False
+
+    @property
+    def short(self) -> str:
+        """For the series list of a planning system, in 64 characters."""
+        what = "TRUNCATED " * bool(self.truncation) + "synthetic CT" + " + plan CT" * self.is_completed
+        model = [self.hashes[0][:8] + f"+{len(self.hashes) - 1}" * (len(self.hashes) > 1)] if self.hashes else []
+        return ", ".join([what, "for research only", *model])
+
+    @property
+    def long(self) -> str:
+        sentences = [
+            f"Synthetic CT, for research only, by synthct {__version__} with the model {self.method}.",
+            f"TRUNCATED: {self.truncation}." * bool(self.truncation),
+            "Beyond the field of view it is the planning CT." * self.is_completed,
+            f"SHA-256 of the weights: {', '.join(self.hashes)}" * bool(self.hashes),
+        ]
+        return " ".join(filter(None, sentences))[:1024]
+
+
+def series_header(identity: Mapping[str, str], site: Mapping[str, str], derivation: Derivation) -> Dataset:
+    """The header of a new series in the study and frame of reference of ``identity``, without geometry or pixels."""
+    kept = {keyword: text for keyword, text in identity.items() if keyword in NEVER_DROPPED or _is_valid(keyword, text)}
+    if "DeidentificationMethod" not in kept:  # which it demands
+        kept.pop("PatientIdentityRemoved", None)
+    now = datetime.now()
+    source_number = int(number) if (number := kept.get("SeriesNumber", "")).isdecimal() else 0
+    texts = dict.fromkeys(PRESENT_EVEN_IF_EMPTY, "") | kept | dict(site)
+
+    header = Dataset()
+    for keyword, text in texts.items():
+        setattr(header, keyword, text)
+    header.SpecificCharacterSet = _character_set(identity.get("SpecificCharacterSet"), "".join(texts.values()))
+    header.SOPClassUID, header.Modality = uid.CTImageStorage, "CT"
+    header.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
+    header.SeriesInstanceUID = uid.generate_uid(None)
+    header.SeriesNumber = SERIES_NUMBER_OFFSET + source_number % 1000
+    header.SeriesDescription, header.DerivationDescription = derivation.short, derivation.long
+    header.SoftwareVersions = [f"synthct {__version__}", derivation.method, *derivation.hashes]
+    header.SeriesDate = header.ContentDate = header.InstanceCreationDate = now.strftime("%Y%m%d")
+    header.SeriesTime = header.ContentTime = header.InstanceCreationTime = now.strftime("%H%M%S")
+    if derivation.is_lossy:
+        header.LossyImageCompression = "01"
+    return header
+
+
+def _is_valid(keyword: str, text: str) -> bool:
+    """A source's malformed date or overlong text is left out, lest an importer reject the series for it."""
+    try:
+        for value in text.split("\\"):
+            validate_value(dictionary_VR(keyword), value, config.RAISE)
+    except ValueError:
+        return False
+    return text in ALLOWED_VALUES.get(keyword, (text,))
+
+
+def _character_set(source: str | None, text: str) -> list[str]:
+    """The source's, if it can spell the text, and otherwise UTF-8."""
+    terms = (source or "ISO_IR 100").split("\\")
+    encodings = convert_encodings(terms)
+    can_spell = all(any(letter.encode(encoding, "ignore") for encoding in encodings) for letter in set(text))
+    is_known = all(not term or term.startswith(("ISO_IR ", "ISO 2022 ", "GB")) for term in terms)
+    return terms if can_spell and is_known else ["ISO_IR 192"]

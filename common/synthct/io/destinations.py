@@ -1,0 +1,43 @@
+"""Where a synthetic CT may be written. Free of heavy imports, so that a bad path is refused at once."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from synthct.errors import Refusal
+from synthct.files import check_output, check_output_folder
+from synthct.io.folders import is_dicom
+from synthct.io.formats import DICOM, output_format, scan_stem
+
+SIGNATURE = "SYNTHCT"  # in the file meta information of each slice that we write
+VIEW_MASK_ENDING = "_fov_mask"
+
+
+def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any work is done, a file or a series' folder that cannot or must not be written."""
+    inputs = list(inputs)
+    if output_format(path) == DICOM:
+        check_output_folder(path, overwrite, inputs)
+        others_files(path)
+    else:
+        check_output(path, overwrite, inputs)
+    check_output(view_mask_path(path), overwrite, inputs)
+
+
+def view_mask_path(output: Path) -> Path:
+    """Where the mask goes that tells which voxels were seen."""
+    output = Path(os.path.abspath(output)) if output.name in ("", "..") else output  # noqa: PTH100 (keeps links)
+    return output.with_name(f"{scan_stem(output)}{VIEW_MASK_ENDING}.nii.gz")
+
+
+def others_files(folder: Path) -> list[Path]:
+    """What lies in a series' folder besides our own slices. Other DICOM would get mixed with the new series."""
+    others = []
+    for path in sorted(folder.iterdir()) if folder.is_dir() else []:
+        if not is_dicom(path):
+            others.append(path)
+            continue
+        with path.open("rb") as file:
+            if SIGNATURE.encode() not in file.read(400):
+                raise Refusal(f"{folder} holds DICOM files that synthct did not write. Choose another folder.")
+    return others

@@ -1,0 +1,1 @@
+"""From raw scans to training pairs: ``synthct prepare``."""

@@ -1,0 +1,127 @@
+"""Registering a CT to a CBCT or an MR: from which starts, and which result is kept."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from synthct.errors import FailedCheck
+from synthct.geometry import LPS_TO_RAS
+from synthct.registration import elastix
+from synthct.registration.quality import Quality, measure
+from synthct.registration.search import best_matches
+from synthct.registration.volumes import GAS_BRIGHTNESS, Volume
+from synthct.warp import Mapping
+
+SPACING_MM = 2.0
+MARGIN_MM = 10.0  # of air around the body, for its outline to count
+RIM_MM = 4.0  # of the field of view, which does not
+REACH_MM = 30.0  # how far beyond the fixed scan the CT is kept
+SEARCHED_STARTS = 3
+CLEARLY_BETTER = 0.05  # of the score; for less, the more trusted start's result stays
+MIRROR_BETTER = 1.2
+SETTLED_MM = 0.5
+LEAST_JACOBIAN = 0.2
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """A result, with the name of the start that it came from. ``centre`` is the fixed body's, in RAS."""
+
+    mapping: Mapping
+    quality: Quality
+    start: str
+    centre: np.ndarray
+
+    def report(self) -> dict[str, Any]:
+        """Shift and rotation are those that the CT underwent, at the body's centre and along the LPS axes."""
+        matrix = LPS_TO_RAS @ np.linalg.inv(self.mapping.matrix) @ LPS_TO_RAS
+        shift = LPS_TO_RAS @ (self.centre - self.mapping.matrix @ self.centre)
+        return {
+            "start": self.start,
+            "shift_mm": (shift[:3].round(2) + 0).tolist(),
+            "rotation_deg": (Rotation.from_matrix(matrix[:3, :3]).as_rotvec(degrees=True).round(2) + 0).tolist(),
+            "ct_to_scan_lps": (matrix.round(6) + 0).tolist(),
+            "deformed": self.mapping.deformation is not None,
+            "quality": vars(self.quality),
+        }
+
+    def __str__(self) -> str:
+        report = self.report()
+        shift, turn = (np.linalg.norm(report[name]) for name in ("shift_mm", "rotation_deg"))
+        return f"CT moved by {shift:.1f} mm and {turn:.1f}°{' and deformed' * report['deformed']}; {self.quality}"
+
+
+class Aligner:
+    """Brings ``moving``, a CT, onto ``fixed``."""
+
+    def __init__(self, fixed: Volume, moving: Volume, is_mr: bool) -> None:
+        self.is_mr = is_mr
+        self.whole = fixed.on_cubes(SPACING_MM), moving.on_cubes(SPACING_MM)
+        # From day to day, gas, lung and skin move against the skeleton, and their strong edges would outvote it.
+        self.fixed, self.moving = (one if is_mr else one.without_air() for one in self.whole)
+        self.mask = _grown(self.fixed.body, MARGIN_MM) & ~_grown(~self.fixed.seen, RIM_MM)
+        self.points = self.fixed.points()
+
+    def rigid(self, starts: Sequence[tuple[str, np.ndarray]] = ()) -> Alignment:
+        """Register from each start, and from the best matches of a search, and polish the best result.
+
+        Args:
+            starts: Named matrices from fixed to moving RAS points, the most trusted first.
+        """
+        searched = [("search", matrix) for matrix in best_matches(self.fixed, self.moving, SEARCHED_STARTS)]
+        results = [self._refined(start, name) for name, start in (*starts, *searched)]
+        best = max(one.quality.score for one in results)
+        chosen = next(one for one in results if one.quality.score >= best - CLEARLY_BETTER * abs(best))
+        for _ in range(3):
+            before, chosen = chosen, self._refined(chosen.mapping.matrix, chosen.start, polish=True)
+            if np.abs((chosen.mapping.matrix - before.mapping.matrix) @ self.points).max() < SETTLED_MM:
+                break
+        return chosen
+
+    def fits_better_mirrored(self, rigid: Alignment) -> bool:
+        """A body is nearly symmetric, so a scan with left and right swapped registers fairly well as it is."""
+        near = self._near(self.moving, rigid.mapping.matrix)
+        mirrored = replace(near, values=near.values[::-1], body=near.body[::-1], seen=near.seen[::-1])
+        (start,) = best_matches(self.fixed, mirrored, 1)
+        quality = self._refined(start, "search", moving=mirrored).quality
+        return quality.score > rigid.quality.score and quality.detail > MIRROR_BETTER * rigid.quality.detail
+
+    def deformed(self, rigid: Alignment) -> Alignment:
+        """A rigid result refined, unless that squeezes tissue beyond belief or does no good."""
+        (fixed, moving), mask = self.whole, self.mask
+        if not self.is_mr:  # gas that came or went must not drag the tissue around it along
+            moved = moving.onto(fixed, rigid.mapping)
+            differs = ((fixed.values < GAS_BRIGHTNESS) != (moved.values < GAS_BRIGHTNESS)) & fixed.body & moved.body
+            mask = mask & ~_grown(ndimage.binary_opening(differs), SPACING_MM)
+        field = elastix.deformable(fixed, mask, self._near(moving, rigid.mapping.matrix))
+        result = self._judged(self.moving, Mapping(rigid.mapping.matrix, field), rigid.start)
+
+        steps = np.vstack([np.zeros(3), np.eye(3)])
+        ends = np.array([[field.TransformPoint(point + step) for step in steps] for point in self.points[:3].T])
+        is_sound = np.linalg.det(ends[:, 1:] - ends[:, :1]).min() > LEAST_JACOBIAN
+        return result if is_sound and result.quality.edges > rigid.quality.edges else rigid
+
+    def _refined(self, start: np.ndarray, name: str, polish: bool = False, moving: Volume | None = None) -> Alignment:
+        moving = moving or self.moving
+        with suppress(FailedCheck):  # the start is then judged as it is
+            start = start @ elastix.rigid(self.fixed, self.mask, self._near(moving, start), polish)
+        return self._judged(moving, Mapping(start), name)
+
+    def _judged(self, moving: Volume, mapping: Mapping, start: str) -> Alignment:
+        quality = measure(self.fixed, moving.onto(self.fixed, mapping))
+        return Alignment(mapping, quality, start, self.points.mean(axis=1))
+
+    def _near(self, moving: Volume, matrix: np.ndarray) -> Volume:
+        """The moving volume brought onto the fixed one's cubes, and some way beyond them."""
+        border, affine = round(REACH_MM / SPACING_MM), self.fixed.affine.copy()
+        affine[:, 3] -= border * affine[:, :3].sum(axis=1)
+        return moving.moved(affine, np.array(self.fixed.values.shape) + 2 * border, Mapping(matrix))
+
+
+def _grown(mask: np.ndarray, margin_mm: float) -> np.ndarray:
+    return ndimage.binary_dilation(mask, iterations=round(margin_mm / SPACING_MM))

@@ -1,0 +1,98 @@
+"""Writing a synthetic CT from a data dictionary."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from monai.transforms import MapTransform
+
+from synthct.dicom.header import Derivation, series_header
+from synthct.dicom.identity import OPTIONS, Patient
+from synthct.dicom.origin import Origin
+from synthct.dicom.site import read_site
+from synthct.dicom.survey import leniently
+from synthct.dicom.writer import write_series
+from synthct.errors import Refusal
+from synthct.files import written_whole
+from synthct.geometry import Scan
+from synthct.io.destinations import check_destination, view_mask_path
+from synthct.io.formats import DICOM, output_format
+from synthct.io.scans import write_scan
+from synthct.model import Model
+from synthct.shipped import BUNDLES
+from synthct.transforms.load import locate
+from synthct.transforms.tensors import Data, as_scan
+
+logger = logging.getLogger(__name__)
+
+
+class SaveScand(MapTransform):
+    """Write HU to the path at ``output``: one file if it has a scan's extension, and otherwise a DICOM CT series.
+
+    The series belongs to the patient, study and frame of reference that ``LoadScand`` found for ``source_key``.
+    If the body is cut off, or was completed, ``view`` is written beside it, and its path is put at ``view_file``.
+
+    Args:
+        models: To be named in the series.
+        site_file: The site's equipment attributes.
+        patient_id: Like the next two, for a source that does not state it.
+    """
+
+    def __init__(
+        self,
+        key: str = "pred",
+        source_key: str = "image",
+        models: Sequence[Model] = (),
+        site_file: Path | None = None,
+        patient_id: str | None = None,
+        patient_name: str | None = None,
+        patient_position: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        super().__init__(key)
+        self.source_key, self.models, self.overwrite = source_key, models, overwrite
+        self.site = read_site(site_file and Path(site_file))
+        self.patient = Patient(patient_id, patient_name, patient_position)
+
+    def check(self, data: Data) -> None:
+        """Refuse, from the paths alone, what would be refused only after the work."""
+        if output_format(Path(data["output"])) == DICOM:
+            self.patient.stated(locate(data, self.source_key).origin)
+        elif self.patient != Patient():
+            raise Refusal(f"Only a DICOM series names a patient. Leave out {', '.join(OPTIONS.values())}.")
+
+    def __call__(self, data: Data) -> Data:
+        output, scan = Path(data["output"]), as_scan(data[self.keys[0]])
+        check_destination(output, self.overwrite)
+        view_file = view_mask_path(output)
+        is_partial = bool(data.get("truncation") or data.get("completion"))
+        with ExitStack() as both:  # the mask is ready before the result appears
+            if is_partial:
+                write_scan(both.enter_context(written_whole(view_file, "partial.nii.gz")), as_scan(data["view"]))
+            if output_format(output) == DICOM:
+                self._write_series(output, scan, data)
+            else:
+                write_scan(output, scan)
+        if not is_partial:
+            view_file.unlink(missing_ok=True)  # it told of the result that was replaced
+        return {**data, "view_file": view_file} if is_partial else data
+
+    def _write_series(self, folder: Path, scan: Scan, data: Data) -> None:
+        origin = Origin.from_json(data.get(f"{self.source_key}_origin"))
+        identity = self.patient.attributes(origin, scan)
+        if made_up := [keyword for keyword in OPTIONS if keyword not in self.patient.stated(origin)]:
+            told = (
+                ", ".join(f"{word} {identity[word]}" for word in made_up if word != "PatientName") or "its ID as name"
+            )
+            logger.warning(f"The source does not say, so the series has {told}. See {OPTIONS[made_up[0]]}.")
+        derivation = Derivation(
+            BUNDLES[self.models[0].description["modality"]] if self.models else "of the user",
+            [model.description["weights_sha256"] for model in self.models],
+            data.get("truncation", ""),
+            bool(data.get("completion")),
+            bool(origin and origin.is_lossy),
+        )
+        with leniently():
+            header = series_header(identity, self.site, derivation)
+        write_series(folder, scan, header, origin)
