@@ -11,8 +11,10 @@ from synthct.warp import Mapping, warp
 
 SPACING_MM = 2.0
 BRAIN_HU, BONE_HU = (-25, 130), 200
-OPENING_MM = 12.0  # a ball of this radius passes through no opening of the skull
-BRAIN_ML = (400, 2400)
+OPENINGS_MM = (12.0, 18.0, 26.0)  # the radii of balls, tried until one passes through no opening of the skull
+SMALLEST_BRAIN_ML = 400
+LARGEST_BRAIN_MM = (210, 210, 160)
+BROW_BELOW_TOP_MM = 125.0  # at most
 SPARED_MM, SPARED_BONE_MM = 10.0, 16.0  # around the brain
 FRONTAL_POLE_MM = 15.0
 FACE_DEPTH = 0.35  # of the brain's length, behind its front
@@ -35,6 +37,8 @@ class Brain:
 
 def find_brain(ct: Scan) -> Brain | None:
     """The large body of soft tissue that bone encloses, in an axially ordered CT, if there is one."""
+    if not (ct.values > BONE_HU).any():
+        return None
     ct = cropped(ct, bounding_box(ct.values > -300))
     affine, shape = cubic_grid(Scan(ct.values > -300, ct.affine), SPACING_MM)
     border = round(2 * SPARED_BONE_MM / SPACING_MM)
@@ -45,14 +49,20 @@ def find_brain(ct: Scan) -> Brain | None:
     soft = (hu > BRAIN_HU[0]) & (hu < BRAIN_HU[1])
     holes, _ = ndimage.label(~soft)
     soft |= (np.bincount(holes.ravel()) < 250)[holes]  # calcifications, clips and noise
-    cores, _ = ndimage.label(ndimage.distance_transform_edt(soft, SPACING_MM) > OPENING_MM)
+    depth = ndimage.distance_transform_edt(soft, SPACING_MM)
     near_bone = ndimage.binary_dilation(hu > BONE_HU, iterations=4)
-    for label in np.argsort(-np.bincount(cores.ravel())[1:])[:3] + 1:
-        mask = ndimage.distance_transform_edt(cores != label, SPACING_MM) <= OPENING_MM
-        mask = ndimage.binary_dilation(mask, iterations=3, mask=soft)
-        surface = mask & ~ndimage.binary_erosion(mask)
-        if BRAIN_ML[0] < mask.sum() * SPACING_MM**3 / 1000 < BRAIN_ML[1] and near_bone[surface].mean() > 0.6:
-            return Brain(Scan(mask, affine), hu)
+    for radius in OPENINGS_MM:
+        cores, _ = ndimage.label(depth > radius)
+        for label in np.argsort(-np.bincount(cores.ravel())[1:])[:3] + 1:
+            box, mask = bounding_box(cores == label, radius / SPACING_MM + 4), np.zeros_like(soft)
+            size_mm = np.array(mask[box].shape) * SPACING_MM - 16
+            if (size_mm > LARGEST_BRAIN_MM).any() or size_mm[:2].min() < 80:
+                continue
+            mask[box] = ndimage.distance_transform_edt(cores[box] != label, SPACING_MM) <= radius
+            mask = ndimage.binary_dilation(mask, iterations=round(radius / 4), mask=soft)
+            surface = mask & ~ndimage.binary_erosion(mask)
+            if mask.sum() * SPACING_MM**3 / 1000 > SMALLEST_BRAIN_ML and near_bone[surface].mean() > 0.6:
+                return Brain(Scan(mask, affine), hu)
     return None
 
 
@@ -64,6 +74,8 @@ def face_on(like: Scan, to_ct: np.ndarray, brain: Brain | None) -> np.ndarray:
     front, length = points[:, 1].min(), np.ptp(points[:, 1])
     _require_upright(brain, points[:, 1] < front + FACE_DEPTH * length)
     brow = points[points[:, 1] < front + FRONTAL_POLE_MM, 2].min()
+    if points[:, 2].max() - brow > BROW_BELOW_TOP_MM:
+        raise Refusal("The floor of the skull cannot be made out in the CT, so the face would be missed. Check the CT.")
 
     distance = ndimage.distance_transform_edt(~brain.mask.values, SPACING_MM)
     spared = Scan((distance <= SPARED_MM) | ((distance <= SPARED_BONE_MM) & (brain.hu > BONE_HU)), brain.mask.affine)

@@ -32,7 +32,7 @@ def pairing(modality: str, deface: bool = False, deformable: bool = False, min_q
         [
             LoadScand("image", modality),
             LoadScand("ct", "ct"),
-            *([] if is_mr else [CorrectAirOffsetd("image")]),
+            *([] if is_mr else [CorrectAirOffsetd("image"), TrimBlankd("image")]),
             OutlineBodyd(outline_mr if is_mr else outline_body),
             MarkFieldOfViewd(modality),
             RegisterCTd("ct", modality, deformable, min_quality=min_quality, strict=False),
@@ -41,6 +41,23 @@ def pairing(modality: str, deface: bool = False, deformable: bool = False, min_q
             CropPaird(),
         ]
     )
+
+
+class TrimBlankd(MapTransform):
+    """Drop most of a CBCT's blank slices and margins, for speed. The grid's axis stays in its middle."""
+
+    def __call__(self, data: Data) -> Data:
+        data = dict(data)
+        for key in self.key_iterator(data):
+            own, scan = data[key], as_scan(data[key]).oriented()
+            rows, columns, slices = bounding_box(scan.values > AIR_HU, (MARGIN_MM, MARGIN_MM, 1) / scan.spacing_mm)
+            sides = [
+                (min(one.start, n - one.stop), n) for one, n in zip((rows, columns), scan.values.shape, strict=False)
+            ]
+            box = (*(slice(spare, n - spare) for spare, n in sides), slices)
+            data[key] = as_tensor(cropped(scan, box).oriented(as_scan(own).axcodes))
+            data[key].meta["filename_or_obj"] = own.meta["filename_or_obj"]
+        return data
 
 
 class MaskPaird(MapTransform):
@@ -71,7 +88,7 @@ class Defaced(MapTransform):
         self.air, self.enabled = (0 if modality == "mr" else AIR_HU, AIR_HU, False), enabled
 
     def __call__(self, data: Data) -> Data:
-        brain = find_brain(as_scan(data["ct"]).oriented())
+        brain = find_brain(as_scan(data["ct" if self.enabled else "registered"]).oriented())
         if not self.enabled:
             if brain:
                 logger.warning("This is a head, and a face identifies a person. Pass --deface to remove it.")

@@ -24,7 +24,7 @@ REACH_MM = 30.0  # how far beyond the fixed scan the CT is kept
 SEARCHED_STARTS = 3
 CLEARLY_BETTER = 0.05  # of the score; for less, the more trusted start's result stays
 MIRROR_BETTER = 1.2
-SETTLED_MM = 0.5
+SETTLED_MM = 0.3
 LEAST_JACOBIAN = 0.2
 
 
@@ -74,21 +74,21 @@ class Aligner:
             starts: Named matrices from fixed to moving RAS points, the most trusted first.
         """
         searched = [("search", matrix) for matrix in best_matches(self.fixed, self.moving, SEARCHED_STARTS)]
-        results = [self._refined(start, name) for name, start in (*starts, *searched)]
-        best = max(one.quality.score for one in results)
-        chosen = next(one for one in results if one.quality.score >= best - CLEARLY_BETTER * abs(best))
+        results = [(name, self._refined(self.moving, start)) for name, start in (*starts, *searched)]
+        scores = [measure(self.fixed, self.moving.onto(self.fixed, Mapping(one)), False).score for _, one in results]
+        name, matrix = results[int(np.argmax(scores >= max(scores) - CLEARLY_BETTER * np.abs(max(scores))))]
         for _ in range(3):
-            before, chosen = chosen, self._refined(chosen.mapping.matrix, chosen.start, polish=True)
-            if np.abs((chosen.mapping.matrix - before.mapping.matrix) @ self.points).max() < SETTLED_MM:
+            before, matrix = matrix, self._refined(self.moving, matrix, polish=True)
+            if np.linalg.norm((matrix - before) @ self.points, axis=0).mean() < SETTLED_MM:
                 break
-        return chosen
+        return self._judged(self.moving, Mapping(matrix), name)
 
     def fits_better_mirrored(self, rigid: Alignment) -> bool:
         """A body is nearly symmetric, so a scan with left and right swapped registers fairly well as it is."""
         near = self._near(self.moving, rigid.mapping.matrix)
         mirrored = replace(near, values=near.values[::-1], body=near.body[::-1], seen=near.seen[::-1])
         (start,) = best_matches(self.fixed, mirrored, 1)
-        quality = self._refined(start, "search", moving=mirrored).quality
+        quality = self._judged(mirrored, Mapping(self._refined(mirrored, start)), "search").quality
         return quality.score > rigid.quality.score and quality.detail > MIRROR_BETTER * rigid.quality.detail
 
     def deformed(self, rigid: Alignment) -> Alignment:
@@ -106,11 +106,10 @@ class Aligner:
         is_sound = np.linalg.det(ends[:, 1:] - ends[:, :1]).min() > LEAST_JACOBIAN
         return result if is_sound and result.quality.edges > rigid.quality.edges else rigid
 
-    def _refined(self, start: np.ndarray, name: str, polish: bool = False, moving: Volume | None = None) -> Alignment:
-        moving = moving or self.moving
+    def _refined(self, moving: Volume, start: np.ndarray, polish: bool = False) -> np.ndarray:
         with suppress(FailedCheck):  # the start is then judged as it is
-            start = start @ elastix.rigid(self.fixed, self.mask, self._near(moving, start), polish)
-        return self._judged(moving, Mapping(start), name)
+            return start @ elastix.rigid(self.fixed, self.mask, self._near(moving, start), polish)
+        return start
 
     def _judged(self, moving: Volume, mapping: Mapping, start: str) -> Alignment:
         quality = measure(self.fixed, moving.onto(self.fixed, mapping))

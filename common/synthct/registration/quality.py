@@ -53,8 +53,8 @@ class Quality:
         return f"quality {self.detail:.2f}, outlines overlap {self.outline:.0%}, CT covers {self.coverage:.0%}"
 
 
-def measure(fixed: Volume, moved: Volume) -> Quality:
-    """Both lie on the same cubes."""
+def measure(fixed: Volume, moved: Volume, in_detail: bool = True) -> Quality:
+    """Both lie on the same cubes. The detail takes longest, and is 0 if it is not asked for."""
     both, spacing = fixed.seen & moved.seen, float(fixed.spacing_mm[0])
     first, second = fixed.body & both, moved.body & both
     outline = 2 * (first & second).sum() / max(first.sum() + second.sum(), 1)
@@ -63,11 +63,13 @@ def measure(fixed: Volume, moved: Volume) -> Quality:
     inside &= ndimage.binary_erosion(both, iterations=2, border_value=1)
     edges = detail = 0.0
     if inside.any():
-        tensors, sigma = [edge_tensors(one, inside) for one in (fixed, moved)], DETAIL_MM / spacing
-        weight = ndimage.gaussian_filter(inside.astype(np.float32), sigma)[inside]
-        course = (ndimage.gaussian_filter(one, (0, sigma, sigma, sigma))[:, inside] / weight for one in tensors)
+        tensors = [edge_tensors(one, inside) for one in (fixed, moved)]
         edges = _correlation(*(one[:, inside] for one in tensors))
-        detail = _correlation(*(one[:, inside] - general for one, general in zip(tensors, course, strict=True)))
+        if in_detail:
+            sigma = DETAIL_MM / spacing
+            weight = ndimage.gaussian_filter(inside.astype(np.float32), sigma)[inside]
+            course = (ndimage.gaussian_filter(one, (0, sigma, sigma, sigma))[:, inside] / weight for one in tensors)
+            detail = _correlation(*(one[:, inside] - general for one, general in zip(tensors, course, strict=True)))
     coverage = first.sum() / max(fixed.body.sum(), 1)
     return Quality(*(round(float(value), 3) for value in (edges, detail, outline, coverage)))
 

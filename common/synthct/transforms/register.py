@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from monai.transforms import MapTransform
 
-from synthct.body import fill_holes, outline_body
-from synthct.calibration import AIR_HU, looks_like_ct, require_hu
+from synthct.body import fill_holes
+from synthct.calibration import AIR_HU
 from synthct.checks import check_number
+from synthct.ct import outline_ct
 from synthct.dicom.origin import Origin
 from synthct.dicom.spatial import find_registrations
 from synthct.errors import Refusal, plain_errors
@@ -130,10 +131,7 @@ class RegisterCTd(MapTransform):
 
 def _examined(ct: Scan) -> tuple[Scan, Scan]:
     """A CT without padding or unknown values, and its regions."""
-    if not looks_like_ct(ct):
-        raise Refusal("The scan looks like an MR, not a CT. Give the planning CT.")
-    require_hu(ct)
-    body = outline_body(ct)
+    body = outline_ct(ct)
     if count := int((body & ~np.isfinite(ct.values)).sum()):
         raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")
     ct = Scan(np.where(np.isfinite(ct.values) & (ct.values >= -1024), ct.values, np.float32(AIR_HU)), ct.affine)

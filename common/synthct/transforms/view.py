@@ -11,7 +11,7 @@ from synthct.transforms.register import Region
 from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
 from synthct.view import SMALLEST_CUT_MM2, field_of_view, find_cut
 
-RIM_MM = 15.0
+RIM_MM = 20.0
 
 
 class MarkFieldOfViewd(MapTransform):
@@ -56,11 +56,12 @@ class CompleteFromCTd(MapTransform):
         sct = Scan(np.pad(own[0].values, padding, constant_values=OUTSIDE_HU), ct.affine)
         seen, outline, mask = (np.pad(one.values > 0, padding) for one in own[1:])
 
-        # A user's mask often leaves out the rim of the view, which would stay as a ring of air.
-        box = bounding_box(seen, 1)
-        rim = widened(~seen[box], RIM_MM, ct.spacing_mm) | ~mask[box].any(axis=(0, 1))
-        seen[box] &= ~(rim & outline[box] & ~mask[box])
-        sources = completed(sct, seen, ct.values, regions.values > Region.UNSEEN, regions.values >= Region.BODY)
+        # At the rim of the view, tissue fades to nothing or a user's mask ends. That would leave a ring of air.
+        box, ct_body = bounding_box(seen, 1), regions.values >= Region.BODY
+        kept = outline[box] & mask[box]
+        rim = widened(ct_body[box] & ~seen[box], RIM_MM, ct.spacing_mm) | ~kept.any(axis=(0, 1))
+        seen[box] &= ~(rim & ct_body[box] & ~kept)
+        sources = completed(sct, seen, ct.values, regions.values > Region.UNSEEN, ct_body)
 
         body = outline & seen
         truncation = find_cut(body, sources != Voxel.UNSEEN, ct.spacing_mm).describe(body)

@@ -10,11 +10,8 @@ from scipy import ndimage
 
 from scripts.mr2ct.coverage import Extent
 from scripts.mr2ct.pipeline import reading
-from synthct.body import outline_body
-from synthct.calibration import looks_like_ct, require_hu
+from synthct.ct import outline_ct, require_ct
 from synthct.errors import Refusal
-from synthct.geometry import Scan
-from synthct.mr import body_around
 from synthct.slicing import PLANES, CubicSlicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source
@@ -81,19 +78,8 @@ def cache_volumes(folder: Path, sources: Sequence[Source], slicing: CubicSlicing
     ]
 
 
-def _require_ct(scan: Scan) -> None:
-    if not looks_like_ct(scan):
-        raise Refusal("The scan looks like an MR, not a CT. Give CTs in HU.")
-    require_hu(scan)
-
-
-def _outline_ct(scan: Scan) -> np.ndarray:
-    _require_ct(scan)
-    return body_around(outline_body(scan) & (scan.values > -500), scan.spacing_mm)
-
-
 def _read_ct(source: Source, slicing: CubicSlicing) -> Data:
-    data = Compose([LoadScand("image", "ct"), OutlineBodyd(_outline_ct), NormalizeHUd("image", slicing.window_hu)])(
+    data = Compose([LoadScand("image", "ct"), OutlineBodyd(outline_ct), NormalizeHUd("image", slicing.window_hu)])(
         dict(source.files)
     )
     return {"image": data["image"].nan_to_num() * data["body"], "body": data["body"]}
@@ -105,7 +91,7 @@ def _read_mr(source: Source, slicing: CubicSlicing) -> Data:
         return {key: data[key] for key in ("image", "body")}
     data = LoadCounterpartd("label")(data)
     ct, mask, body = (as_scan(data[key]) for key in ("label", "mask", "body"))
-    _require_ct(ct.oriented())
+    require_ct(ct.oriented())
     if (share := (ct.values[mask.values] < -500).mean()) > 0.4:
         raise Refusal(f"The CT shows air in {share:.0%} of the MR's body. Register the two first.")
     label = np.nan_to_num(np.asarray(NormalizeHUd("label", slicing.window_hu)(data)["label"][0])) * body.values
