@@ -106,10 +106,10 @@ def test_an_air_value_that_the_scan_contradicts(refuses, phantom, offset, factor
 
 def test_paths_and_options(refuses, synthct, case, tmp_path):
     refuses(tmp_path / "absent.nii", cause="does not exist")
-    refuses(case, cause="does not read DICOM")
+    refuses(case, cause="holds no DICOM files")
     refuses(case / "cbct.nii.gz", "--device", "cuda:99", cause="no device cuda:99")
     refuses(case / "cbct.nii.gz", "--modle", "x", cause="--modle")
-    synthct("predict", "cbct", case / "cbct.nii.gz", "-o", tmp_path / "series").refused("does not write DICOM")
+    synthct("predict", "cbct", case / "cbct.nii.gz", "-o", tmp_path / "sct.mhd").refused("as one file")
 
 
 def edit_description(folder, **changes):

@@ -35,13 +35,14 @@ class Scan:
         digest.update((self.affine.round(3) + 0).tobytes())
         return digest.hexdigest()
 
-    def oriented(self, axcodes: str = AXIAL) -> "Scan":
+    def oriented(self, axcodes: str = AXIAL, contiguous: bool = True) -> "Scan":
         """The same voxels at the same positions, with the axes flipped and swapped to run as named."""
         change = orientations.ornt_transform(
             orientations.io_orientation(self.affine), orientations.axcodes2ornt(axcodes)
         )
         affine = self.affine @ orientations.inv_ornt_aff(change, self.values.shape)
-        return Scan(np.ascontiguousarray(orientations.apply_orientation(self.values, change)), affine)
+        values = orientations.apply_orientation(self.values, change)
+        return Scan(np.ascontiguousarray(values) if contiguous else values, affine)
 
     def describe_grid(self) -> str:
         size = "×".join(map(str, self.values.shape))

@@ -1,5 +1,6 @@
 """A volume in HU as a classic CT series."""
 
+import bisect
 import functools
 import itertools
 from collections.abc import Iterator
@@ -21,12 +22,11 @@ from synthct.warp import warp
 IMPLEMENTATION_UID = "2.25.126307768716303781883760185795539079073"
 LOWEST_HU, HIGHEST_HU = -1024, 31743  # stored, these are 0 and 32767, which a reader of signed values gets right too
 MAGIC_OFFSET = 128
+SAME_HEIGHT_MM = 0.15
 
 
 def write_series(folder: Path, scan: Scan, header: Dataset, origin: Origin | None = None) -> None:
     """Write a series whole or not at all, in place of any that we wrote there. ``header`` gets used up."""
-    if count := int((~np.isfinite(scan.values)).sum()):
-        raise Refusal(f"{count} voxels are non-finite (NaN or infinite), which a CT cannot hold. Check the model.")
     scan = _axial(folder, scan)
     with leniently(), folder_written_whole(folder, others_files(folder)) as staged:
         # Until all are there, no file says that it is DICOM, so what a kill leaves behind is no series.
@@ -45,7 +45,7 @@ def write_series(folder: Path, scan: Scan, header: Dataset, origin: Origin | Non
 
 def _axial(folder: Path, scan: Scan) -> Scan:
     """The scan with square pixels along the patient's LPS axes. One that has them keeps its voxels."""
-    scan = scan.oriented()
+    scan = scan.oriented(contiguous=False)
     spacing = np.array([*[scan.spacing_mm[:2].min()] * 2, scan.spacing_mm[2]])
     affine = LPS_TO_RAS @ np.diag([*spacing, 1.0])
     affine[:, 3] = scan.affine[:, 3]
@@ -60,7 +60,7 @@ def _axial(folder: Path, scan: Scan) -> Scan:
 
 def _slices(scan: Scan, dataset: Dataset, origin: Origin | None) -> Iterator[Dataset]:
     """One dataset, changed into each slice in turn."""
-    dataset.Columns, dataset.Rows, count = scan.values.shape
+    dataset.Columns, dataset.Rows = scan.values.shape[:2]
     dataset.PixelSpacing = _decimals(scan.spacing_mm[:2])
     dataset.SliceThickness = dataset.SpacingBetweenSlices = _decimals(scan.spacing_mm)[2]
     dataset.ImageOrientationPatient, dataset.GantryDetectorTilt = ["1", "0", "0", "0", "1", "0"], "0"
@@ -74,15 +74,25 @@ def _slices(scan: Scan, dataset: Dataset, origin: Origin | None) -> Iterator[Dat
     dataset.file_meta.ImplementationVersionName = SIGNATURE
 
     references = functools.cache(_reference)
-    for k in range(count):
+    for k, pixels in enumerate(_stored(scan.values)):
         dataset.SOPInstanceUID, dataset.InstanceNumber = uid.generate_uid(None), k + 1
         dataset.ImagePositionPatient = position = _decimals((LPS_TO_RAS @ scan.affine @ (0, 0, k, 1))[:3])
         dataset.SliceLocation = position[2]
         if origin and (images := _images_crossed(scan, k, origin)):
             dataset.SourceImageSequence = [references(*image) for image in images]
-        stored = np.rint(scan.values[..., k].T.astype(np.float32)).clip(LOWEST_HU, HIGHEST_HU) - LOWEST_HU
-        dataset.add_new("PixelData", "OW", stored.astype("<u2").tobytes())
+        dataset.add_new("PixelData", "OW", pixels.tobytes())
         yield dataset
+
+
+def _stored(values: np.ndarray) -> Iterator[np.ndarray]:
+    """Each slice's pixels. A few are converted at a time, which suits the cache whatever the order in memory."""
+    for first in range(0, values.shape[2], 16):
+        hu = values[..., first : first + 16].astype(np.float32)
+        if not np.isfinite(hu).all():
+            raise Refusal(
+                "The result has non-finite voxels (NaN or infinite), which a CT cannot hold. Check the model."
+            )
+        yield from (np.rint(hu).clip(LOWEST_HU, HIGHEST_HU) - LOWEST_HU).astype("<u2").T
 
 
 def _images_crossed(scan: Scan, k: int, origin: Origin) -> list[tuple[str, ...]]:
@@ -90,7 +100,8 @@ def _images_crossed(scan: Scan, k: int, origin: Origin) -> list[tuple[str, ...]]
     columns, rows, _ = scan.values.shape
     corners = np.array(list(itertools.product((0, columns - 1), (0, rows - 1), [k], [1])))
     heights = (corners @ scan.affine.T)[:, :3] @ origin.normal
-    first, last = (int(np.abs(np.subtract(origin.heights, end)).argmin()) for end in (heights.min(), heights.max()))
+    last = max(0, bisect.bisect(origin.heights, heights.max() + SAME_HEIGHT_MM) - 1)
+    first = min(last, bisect.bisect(origin.heights, heights.min() - SAME_HEIGHT_MM))
     return list(dict.fromkeys(tuple(image) for image in origin.images[first : last + 1] if all(image)))
 
 
