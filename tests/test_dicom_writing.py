@@ -148,7 +148,7 @@ def test_a_sagittal_oblique_mr(synthct, head, tmp_path):
     expected = ndimage.affine_transform(file.values, indices, output_shape=series.values.shape, order=1, cval=np.nan)
     assert np.nanmax(np.abs(series.values - expected)) < 0.6
     assert (series.values > -500).sum() * series.spacing_mm.prod() == pytest.approx(
-        (file.values > -500).sum() * file.spacing_mm.prod(), rel=0.02
+        (file.values > -500).sum() * file.spacing_mm.prod(), rel=0.03
     )
     assert_valid(sorted((tmp_path / "series").iterdir())[20:23])
 

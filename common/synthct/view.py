@@ -1,14 +1,15 @@
 """What a scanner saw, and where its field of view cuts the body. Axial slices lie along the last axis.
 
 A CBCT is filled with one value beyond its field of view, but air within it is often clipped to that same value. So
-the view is told from the shape of the data: a body merely touches a circle or a line around it, whereas data that
+the view is told from the shape of the data: a body merely touches a circle or a plane around it, whereas data that
 was cut runs along one.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, optimize
+from scipy import ndimage, optimize, spatial
 
 from synthct.body import IN_PLANE, enclosing_circle
 from synthct.geometry import Scan
@@ -16,6 +17,8 @@ from synthct.geometry import Scan
 NEAR_PIXELS, FAR_PIXELS = 1.2, 2.6
 HUGGING = 0.8  # of the length within FAR_PIXELS of an edge lies within NEAR_PIXELS; for a mere touch, about 0.6
 SHORTEST_EDGE_MM = 20.0
+FLAT = 0.75  # the same for one and three voxels from a plane
+MOST_FACES = 60
 SHARP_HU = -600.0
 WIDEST_RADIUS_MM = 300.0
 RAMP_PIXELS = 2  # values fall off over so many at the edge
@@ -25,46 +28,68 @@ ABRUPT_END = 0.25  # of the body's largest cross-section
 Circle = tuple[np.ndarray, float]
 
 
-def field_of_view(scan: Scan) -> np.ndarray:
-    """The voxels that were measured, as a boolean array."""
-    values, spacing = np.nan_to_num(scan.values, nan=-1000, posinf=-1000, neginf=-1000), scan.spacing_mm[:2]
+def field_of_view(scan: Scan, flat_back: bool = False) -> np.ndarray:
+    """The voxels that were measured, as a boolean array.
+
+    Args:
+        flat_back: Take a flat back for an edge too. It may be the couch's doing, and so is no sign of truncation.
+    """
+    values, spacing = np.nan_to_num(scan.values, nan=-1000, posinf=-1000, neginf=-1000), scan.spacing_mm
     is_blank = values.min(axis=(0, 1)) == values.max(axis=(0, 1))
     seen = np.broadcast_to(~is_blank, values.shape).copy(order="F")
     fill = min(float(np.median(values[[0, 0, -1, -1], [0, -1, 0, -1]])), -900)
-    pixels = {int(k): _outline(np.abs(values[..., k] - fill) > 0.5) for k in np.flatnonzero(~is_blank)}
-    if not (outlines := {k: indices * spacing for k, indices in pixels.items() if len(indices) > 8}):
+    data = ((values > fill + 0.5) | (values < fill - 0.5)) & ~is_blank
+    pixels = {int(k): _outline(data[..., k]) for k in np.flatnonzero(~is_blank)}
+    if not (outlines := {k: indices * spacing[:2] for k, indices in pixels.items() if len(indices) > 8}):
         return seen
+
     # Skin fades into air, and a cut does not.
     sharp = np.concatenate([points[values[(*pixels[k].T, k)] > SHARP_HU] for k, points in outlines.items()])
-    centres = [(np.array(values.shape[:2]) - 1) * spacing / 2, *_centre_of_arc(sharp, float(spacing.max()))]
-
-    pixel, (x, y) = float(spacing.max()), np.ogrid[: values.shape[0], : values.shape[1]]
-    x, y = x * spacing[0], y * spacing[1]
+    pixel = float(spacing[:2].max())
+    centres = [(np.array(values.shape[:2]) - 1) * spacing[:2] / 2, *_centre_of_arc(sharp, pixel)]
+    x, y, z = np.ix_(*(np.arange(n) * step for n, step in zip(values.shape, spacing, strict=True)))
     for k, (centre, radius) in _circles(outlines, centres, pixel).items():
-        seen[..., k] &= (x - centre[0]) ** 2 + (y - centre[1]) ** 2 <= (radius + 0.01) ** 2
-    # Straight edges, as of a scan that was cropped and padded. The back is left out, since a couch flattens it.
-    points = np.concatenate([np.column_stack([one, np.full(len(one), k)]) for k, one in outlines.items()])
-    for axis, sign, place in ((0, -1, x), (0, 1, x), (1, -1, y)):
-        reach = sign * points[:, axis]
-        along = np.rint(points[:, 1 - axis] / spacing[1 - axis]) + points[:, 2] * max(values.shape)
-        if _hugs((reach.max() - reach) / spacing[axis], along, 3 * SHORTEST_EDGE_MM / pixel, near=0.5):
-            seen &= (sign * place <= reach.max() + 0.01)[..., None]
+        seen[..., k] &= (x[..., 0] - centre[0]) ** 2 + (y[..., 0] - centre[1]) ** 2 <= (radius + 0.01) ** 2
+    for a, b, c, offset in _flat_faces(data, spacing):
+        if flat_back or b < 0.9:
+            seen &= a * x + b * y <= 0.01 - offset - c * z
     return seen
 
 
 def _outline(marked: np.ndarray) -> np.ndarray:
-    """The first and last marked pixel of each row and of each column."""
+    """The indices of the first and last marked element of each line along each axis."""
     ends = []
-    for axis in range(2):
-        lines = np.flatnonzero(marked.any(axis=axis))
+    for axis in range(marked.ndim):
+        lines = marked.any(axis=axis)
         for index in (marked.argmax(axis), marked.shape[axis] - 1 - np.flip(marked, axis).argmax(axis)):
-            ends.append(np.column_stack([index[lines], lines])[:, :: 1 - 2 * axis])
+            ends.append(np.insert(np.argwhere(lines), axis, index[lines], axis=1))
     return np.concatenate(ends)
 
 
-def _hugs(depth: np.ndarray, along: np.ndarray, shortest: float, near: float = NEAR_PIXELS) -> bool:
+def _flat_faces(data: np.ndarray, spacing: np.ndarray) -> Iterator[np.ndarray]:
+    """The planes that the data ends at, as that of a scan does which was cropped, then padded or resampled."""
+    indices = np.column_stack(
+        np.unravel_index(np.unique(np.ravel_multi_index(_outline(data).T, data.shape)), data.shape)
+    )
+    # Where the data ends with the grid or with whole slices, there is nothing to find.
+    first, last = (0, 0, indices[:, 2].min()), (*np.subtract(data.shape[:2], 1), indices[:, 2].max())
+    points = indices[((indices > first) & (indices < last)).all(axis=1)] * spacing
+    if len(points) < 100 or np.linalg.matrix_rank(indices - indices[0]) < 3:
+        return
+    hull = spatial.ConvexHull(indices * spacing)
+    corners = hull.points[hull.simplices]
+    areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
+    for plane in hull.equations[np.argsort(-areas)[:MOST_FACES]]:
+        thickness = np.abs(plane[:3] * spacing).max()
+        depth = -(points @ plane[:3] + plane[3]) / thickness
+        close, loose = (depth < 0.99).sum(), (depth < 3.01).sum()
+        if close * spacing.prod() / thickness > SMALLEST_CUT_MM2 and close > FLAT * loose:
+            yield plane
+
+
+def _hugs(depth: np.ndarray, along: np.ndarray, shortest: float) -> bool:
     """Whether points run along an edge. ``depth`` is how far each lies within it, and ``along`` where, in pixels."""
-    close, loose = (len(np.unique(along[depth < limit])) for limit in (near, FAR_PIXELS))
+    close, loose = (len(np.unique(along[depth < limit])) for limit in (NEAR_PIXELS, FAR_PIXELS))
     return close >= shortest and close > HUGGING * loose
 
 

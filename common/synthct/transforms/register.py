@@ -135,9 +135,10 @@ def _examined(ct: Scan) -> tuple[Scan, Scan]:
     if count := int((body & ~np.isfinite(ct.values)).sum()):
         raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")
     ct = Scan(np.where(np.isfinite(ct.values) & (ct.values >= -1024), ct.values, np.float32(AIR_HU)), ct.affine)
-    seen = field_of_view(ct)
+    seen = field_of_view(ct, flat_back=True)
     body &= seen
-    return ct, Scan(seen.astype(np.uint8) + body + find_cut(body, seen, ct.spacing_mm).across, ct.affine)
+    cut = find_cut(body, field_of_view(ct), ct.spacing_mm).across
+    return ct, Scan(seen.astype(np.uint8) + body + cut, ct.affine)
 
 
 def _extended(scan: Scan, ct: Volume, mapping: Mapping) -> tuple[np.ndarray, tuple[int, ...]]:
