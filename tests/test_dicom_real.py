@@ -104,10 +104,12 @@ def test_the_varian_series(synthct, archives, real_data, tmp_path):
     assert np.flatnonzero(seen.any(axis=(0, 1))).tolist() == list(range(38, 98))
     assert slices[0].FrameOfReferenceUID == rtstruct.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
     lungs = inside_contours(rtstruct, "LUNG_L", sct) | inside_contours(rtstruct, "LUNG_R", sct)
-    in_place = np.median(sct.values[lungs & seen])
-    moved = [np.median(sct.values[np.roll(lungs, step, axis) & seen]) for step, axis in ((-14, 1), (-7, 2))]
-    print(f"Median HU in the lungs' contours: {in_place:.0f}; with them 15 mm forward and 21 mm down: {moved}")
-    assert in_place < -500 < min(moved)
+    # The contours are the planning day's, when the lungs reached lower. Slices from 90 up hold lung, and no bowel.
+    lung = (sct.values < -400) & ndimage.binary_erosion(sct.values > -1024, np.ones((5, 5, 1)))
+    lung[..., :90] = False
+    moved = [np.roll(lungs, step, axis)[lung].mean() for step in (-9, 9) for axis in (0, 1)]
+    print(f"Lung in its contours: {lungs[lung].mean():.0%}; with them moved by 10 mm, at most {max(moved):.0%}")
+    assert lungs[lung].mean() > 0.88 > 0.82 > max(moved)
 
 
 def test_the_oblique_head(synthct, archives, tmp_path):

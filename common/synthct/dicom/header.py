@@ -81,7 +81,7 @@ def series_header(identity: Mapping[str, str], site: Mapping[str, str], derivati
     header.SeriesInstanceUID = uid.generate_uid(None)
     header.SeriesNumber = SERIES_NUMBER_OFFSET + source_number % 1000
     header.SeriesDescription, header.DerivationDescription = derivation.short, derivation.long
-    header.SoftwareVersions = [f"synthct {__version__}", derivation.method, *derivation.hashes]
+    header.SoftwareVersions = [f"synthct {__version__}", derivation.method, *(one[:12] for one in derivation.hashes)]
     header.SeriesDate = header.ContentDate = header.InstanceCreationDate = now.strftime("%Y%m%d")
     header.SeriesTime = header.ContentTime = header.InstanceCreationTime = now.strftime("%H%M%S")
     if derivation.is_lossy:

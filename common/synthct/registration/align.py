@@ -18,12 +18,14 @@ from synthct.registration.volumes import GAS_BRIGHTNESS, Volume
 from synthct.warp import Mapping
 
 SPACING_MM = 2.0
+MOVING_SPACING_MM = 1.87  # on equal grids, mutual information has false peaks where the voxels line up
 MARGIN_MM = 10.0  # of air around the body, for its outline to count
 RIM_MM = 4.0  # of the field of view, which does not
 REACH_MM = 30.0  # how far beyond the fixed scan the CT is kept
 SEARCHED_STARTS = 3
 CLEARLY_BETTER = 0.05  # of the score; for less, the more trusted start's result stays
 MIRROR_BETTER = 1.2
+MIRROR_COARSENESS = 1.5  # of its search, for speed
 SETTLED_MM = 0.3
 LEAST_JACOBIAN = 0.2
 
@@ -87,7 +89,7 @@ class Aligner:
         """A body is nearly symmetric, so a scan with left and right swapped registers fairly well as it is."""
         near = self._near(self.moving, rigid.mapping.matrix)
         mirrored = replace(near, values=near.values[::-1], body=near.body[::-1], seen=near.seen[::-1])
-        (start,) = best_matches(self.fixed, mirrored, 1)
+        (start,) = best_matches(self.fixed, mirrored, 1, MIRROR_COARSENESS)
         quality = self._judged(mirrored, Mapping(self._refined(mirrored, start)), "search").quality
         return quality.score > rigid.quality.score and quality.detail > MIRROR_BETTER * rigid.quality.detail
 
@@ -116,10 +118,12 @@ class Aligner:
         return Alignment(mapping, quality, start, self.points.mean(axis=1))
 
     def _near(self, moving: Volume, matrix: np.ndarray) -> Volume:
-        """The moving volume brought onto the fixed one's cubes, and some way beyond them."""
-        border, affine = round(REACH_MM / SPACING_MM), self.fixed.affine.copy()
+        """The moving volume brought to where the fixed one lies, and some way beyond."""
+        border, ratio, affine = round(REACH_MM / SPACING_MM), MOVING_SPACING_MM / SPACING_MM, self.fixed.affine.copy()
         affine[:, 3] -= border * affine[:, :3].sum(axis=1)
-        return moving.moved(affine, np.array(self.fixed.values.shape) + 2 * border, Mapping(matrix))
+        affine[:, :3] *= ratio
+        shape = np.rint(np.add(self.fixed.values.shape, 2 * border) / ratio).astype(int)
+        return moving.moved(affine, shape, Mapping(matrix))
 
 
 def _grown(mask: np.ndarray, margin_mm: float) -> np.ndarray:

@@ -18,8 +18,7 @@ COMMON: dict[str, Any] = {
     "Interpolator": "LinearInterpolator",
     "ResampleInterpolator": "FinalLinearInterpolator",
     "Resampler": "DefaultResampler",
-    "ImageSampler": "RandomCoordinate",
-    "FixedImageBSplineInterpolationOrder": 1,
+    "ImageSampler": "RandomSparseMask",
     "NewSamplesEveryIteration": "true",
     "MaximumNumberOfSamplingAttempts": 8,
     "RequiredRatioOfValidSamples": 0.05,
@@ -36,8 +35,8 @@ RIGID = {
     "NumberOfSpatialSamples": 2500,
 }
 POLISH = RIGID | {
-    "MaximumNumberOfIterations": 400,
-    "NumberOfSpatialSamples": 12000,
+    "MaximumNumberOfIterations": 300,
+    "NumberOfSpatialSamples": 10000,
     "MaximumStepLength": 1,
 }
 DEFORMABLE = {

@@ -1,7 +1,7 @@
 """Starts for registration that need no header: all shifts at several turns, compared by their edges."""
 
 import itertools
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy import fft, ndimage
@@ -19,12 +19,13 @@ CORNERS = np.array(list(itertools.product((-1, 1), repeat=3))) / 3**0.5
 ROUNDS = (np.zeros((1, 3)), 8 * np.vstack([FACES, CORNERS]), 4 * FACES, 3 * CORNERS, 2 * FACES)
 LEAST_OVERLAP = 0.4  # of the most that any shift gives
 APART_MM = 10.0  # nearer matches are the same one
+THREADS = 2
 
 
-def best_matches(fixed: Volume, moving: Volume, count: int) -> list[np.ndarray]:
+def best_matches(fixed: Volume, moving: Volume, count: int, coarseness: float = 1.0) -> list[np.ndarray]:
     """Matrices from fixed to moving RAS points, the best first. A spine has several, a vertebra apart."""
     extent_mm = sum(np.multiply(one.values.shape, one.spacing_mm) for one in (fixed, moving))
-    spacing = max(FINEST_MM, float(np.prod(extent_mm) / MOST_VOXELS) ** (1 / 3))
+    spacing = coarseness * max(FINEST_MM, float(np.prod(extent_mm) / MOST_VOXELS) ** (1 / 3))
     fixed, moving = fixed.on_cubes(spacing), moving.on_cubes(spacing)
     # Shifts with too little overlap are of no use, so they may wrap around onto each other.
     spare = (0.75 * LEAST_OVERLAP * np.minimum(fixed.values.shape, moving.values.shape)).astype(int)
@@ -35,30 +36,32 @@ def best_matches(fixed: Volume, moving: Volume, count: int) -> list[np.ndarray]:
         counted = ndimage.binary_dilation(volume.body) & ndimage.binary_erosion(volume.seen)
         tensors = edge_tensors(volume, counted)
         extra = np.stack([(tensors**2).sum(axis=0), ndimage.binary_erosion(volume.seen), volume.body])
-        return fft.rfftn(np.concatenate([tensors, extra], dtype=np.float32), size, axes=(1, 2, 3), workers=2)
+        return fft.rfftn(np.concatenate([tensors, extra], dtype=np.float32), size, axes=(1, 2, 3))
 
     second, centre = spectra(moving), fixed.points().mean(axis=1)
 
-    def matches_at(turn: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    def matches_at(rotation: np.ndarray) -> list[tuple[float, np.ndarray]]:
+        turn = np.vstack([np.column_stack([rotation, centre[:3] - rotation @ centre[:3]]), np.eye(4)[3]])
         first = spectra(fixed.onto(fixed, Mapping(np.linalg.inv(turn)))).conj()
         sums = (first[:6] * second[:6]).sum(axis=0), first[6] * second[7], first[7] * second[6], first[8] * second[8]
-        product, fixed_power, moving_power, overlap = (fft.irfftn(one, size, workers=2) for one in sums)
+        product, fixed_power, moving_power, overlap = (fft.irfftn(one, size) for one in sums)
         overlap /= max(overlap.max(), 1)
         # A small overlap agrees well by chance.
         score = product / np.sqrt(fixed_power.clip(1) * moving_power.clip(1)) * np.sqrt(overlap.clip(0))
         score[overlap < LEAST_OVERLAP] = -1
+        best = []
         for index in np.argpartition(score, -200, axis=None)[-200:]:
             steps = (np.array(np.unravel_index(index, size)) + before) % size - before
             matrix = turn.copy()
             matrix[:3, 3] += (moving.affine @ (*steps, 1) - fixed.affine[:, 3])[:3]
-            yield score.flat[index], matrix
+            best.append((score.flat[index], matrix))
+        return best
 
     found, best = list[tuple[float, np.ndarray]](), np.eye(3)
     for vectors in ROUNDS:
-        for rotation in Rotation.from_rotvec(vectors, degrees=True).as_matrix() @ best:
-            found += matches_at(
-                np.vstack([np.column_stack([rotation, centre[:3] - rotation @ centre[:3]]), np.eye(4)[3]])
-            )
+        with ThreadPoolExecutor(THREADS) as pool:
+            rotations = Rotation.from_rotvec(vectors, degrees=True).as_matrix() @ best
+            found += itertools.chain(*pool.map(matches_at, rotations))
         found.sort(key=lambda one: -one[0])
         best = found[0][1][:3, :3]
 
