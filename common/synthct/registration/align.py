@@ -15,13 +15,13 @@ from synthct.registration import elastix
 from synthct.registration.quality import Quality, measure
 from synthct.registration.search import best_matches
 from synthct.registration.volumes import GAS_BRIGHTNESS, Volume
-from synthct.warp import Mapping
+from synthct.warp import Mapping, warp
 
-SPACING_MM = 2.0
-MOVING_SPACING_MM = 1.87  # on equal grids, mutual information has false peaks where the voxels line up
+SPACING_MM = 2.07  # unlike any scan's: mutual information has false peaks where two grids line up
 MARGIN_MM = 10.0  # of air around the body, for its outline to count
 RIM_MM = 4.0  # of the field of view, which does not
 REACH_MM = 30.0  # how far beyond the fixed scan the CT is kept
+DENOISING_MM = 1.5  # beside an MR's clean tissues, the result would hang on how interpolation smooths the CT's noise
 SEARCHED_STARTS = 3
 CLEARLY_BETTER = 0.05  # of the score; for less, the more trusted start's result stays
 MIRROR_BETTER = 1.2
@@ -63,7 +63,7 @@ class Aligner:
 
     def __init__(self, fixed: Volume, moving: Volume, is_mr: bool) -> None:
         self.is_mr = is_mr
-        self.whole = fixed.on_cubes(SPACING_MM), moving.on_cubes(SPACING_MM)
+        self.whole = fixed.on_cubes(SPACING_MM), moving.thinned(SPACING_MM)
         # From day to day, gas, lung and skin move against the skeleton, and their strong edges would outvote it.
         self.fixed, self.moving = (one if is_mr else one.without_air() for one in self.whole)
         self.mask = _grown(self.fixed.body, MARGIN_MM) & ~_grown(~self.fixed.seen, RIM_MM)
@@ -87,7 +87,7 @@ class Aligner:
 
     def fits_better_mirrored(self, rigid: Alignment) -> bool:
         """A body is nearly symmetric, so a scan with left and right swapped registers fairly well as it is."""
-        near = self._near(self.moving, rigid.mapping.matrix)
+        near = self.moving.around(self.fixed, rigid.mapping.matrix, REACH_MM).on_cubes(SPACING_MM)
         mirrored = replace(near, values=near.values[::-1], body=near.body[::-1], seen=near.seen[::-1])
         (start,) = best_matches(self.fixed, mirrored, 1, MIRROR_COARSENESS)
         quality = self._judged(mirrored, Mapping(self._refined(mirrored, start)), "search").quality
@@ -100,7 +100,7 @@ class Aligner:
             moved = moving.onto(fixed, rigid.mapping)
             differs = ((fixed.values < GAS_BRIGHTNESS) != (moved.values < GAS_BRIGHTNESS)) & fixed.body & moved.body
             mask = mask & ~_grown(ndimage.binary_opening(differs), SPACING_MM)
-        field = elastix.deformable(fixed, mask, self._near(moving, rigid.mapping.matrix))
+        field = elastix.deformable(fixed, *self._elastix_inputs(mask, moving, rigid.mapping.matrix))
         result = self._judged(self.moving, Mapping(rigid.mapping.matrix, field), rigid.start)
 
         steps = np.vstack([np.zeros(3), np.eye(3)])
@@ -110,20 +110,19 @@ class Aligner:
 
     def _refined(self, moving: Volume, start: np.ndarray, polish: bool = False) -> np.ndarray:
         with suppress(FailedCheck):  # the start is then judged as it is
-            return start @ elastix.rigid(self.fixed, self.mask, self._near(moving, start), polish)
+            return start @ elastix.rigid(self.fixed, *self._elastix_inputs(self.mask, moving, start), polish)
         return start
 
     def _judged(self, moving: Volume, mapping: Mapping, start: str) -> Alignment:
         quality = measure(self.fixed, moving.onto(self.fixed, mapping))
         return Alignment(mapping, quality, start, self.points.mean(axis=1))
 
-    def _near(self, moving: Volume, matrix: np.ndarray) -> Volume:
-        """The moving volume brought to where the fixed one lies, and some way beyond."""
-        border, ratio, affine = round(REACH_MM / SPACING_MM), MOVING_SPACING_MM / SPACING_MM, self.fixed.affine.copy()
-        affine[:, 3] -= border * affine[:, :3].sum(axis=1)
-        affine[:, :3] *= ratio
-        shape = np.rint(np.add(self.fixed.values.shape, 2 * border) / ratio).astype(int)
-        return moving.moved(affine, shape, Mapping(matrix))
+    def _elastix_inputs(self, mask: np.ndarray, moving: Volume, matrix: np.ndarray) -> tuple[np.ndarray, Volume]:
+        """The part of a mask that the moving volume covers well, and that volume in its place."""
+        near = moving.around(self.fixed, matrix, REACH_MM)
+        if self.is_mr:
+            near = replace(near, values=ndimage.gaussian_filter(near.values, DENOISING_MM / near.spacing_mm))
+        return mask & warp(near.well_seen(RIM_MM), self.fixed.affine, mask.shape, 0).values, near
 
 
 def _grown(mask: np.ndarray, margin_mm: float) -> np.ndarray:

@@ -1,14 +1,17 @@
-"""The calls to elastix. Both volumes lie on cubes along the patient's axes, so it works in RAS millimetres."""
+"""The calls to elastix, which works in RAS millimetres here."""
 
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from synthct.errors import FailedCheck
 from synthct.registration.volumes import Volume
 
+FEWEST_VOXELS, POLISH_VOXELS = 500, 250_000
+NO_OVERLAP = "The registration lost the overlap of the two scans. Check that they match."
 COMMON: dict[str, Any] = {
     "Registration": "MultiResolutionRegistration",
     "Metric": "AdvancedMattesMutualInformation",
@@ -25,7 +28,7 @@ COMMON: dict[str, Any] = {
     "AutomaticParameterEstimation": "true",
     "WriteResultImage": "false",
 }
-RIGID = {
+RIGID: dict[str, Any] = {
     "Transform": "EulerTransform",
     "AutomaticScalesEstimation": "true",
     "AutomaticTransformInitialization": "false",
@@ -34,10 +37,16 @@ RIGID = {
     "MaximumNumberOfIterations": 300,
     "NumberOfSpatialSamples": 2500,
 }
+# Stochastic steps crawl along a flat valley, such as a turn about a long bone. These go to its lowest point.
 POLISH = RIGID | {
-    "MaximumNumberOfIterations": 300,
-    "NumberOfSpatialSamples": 10000,
-    "MaximumStepLength": 1,
+    "Optimizer": "QuasiNewtonLBFGS",
+    "NewSamplesEveryIteration": "false",
+    "ImageSampler": "Full",
+    "ErodeFixedMask": "false",  # it is thinned out by then
+    "MaximumNumberOfIterations": 25,
+    "MaximumNumberOfLineSearchIterations": 6,
+    "GradientMagnitudeTolerance": 1e-7,
+    "LBFGSUpdateAccuracy": 10,
 }
 DEFORMABLE = {
     "Registration": "MultiMetricMultiResolutionRegistration",
@@ -55,6 +64,9 @@ DEFORMABLE = {
 
 def rigid(fixed: Volume, mask: np.ndarray, moving: Volume, polish: bool = False) -> np.ndarray:
     """The matrix from fixed to moving points that maximises mutual information within ``mask``."""
+    if polish:  # the same voxels in every call, so that each seeks the same point
+        mask = ndimage.binary_erosion(mask, iterations=2)
+        mask &= np.random.default_rng(0).random(mask.shape) * mask.sum() < POLISH_VOXELS
     found = _run(POLISH if polish else RIGID, fixed, mask, moving)
     (*angles, x, y, z), centre = _numbers(found, "TransformParameters"), _numbers(found, "CenterOfRotationPoint")
     matrix = np.eye(4)
@@ -74,6 +86,8 @@ def deformable(fixed: Volume, mask: np.ndarray, moving: Volume) -> sitk.Transfor
 
 
 def _run(settings: dict[str, Any], fixed: Volume, mask: np.ndarray, moving: Volume) -> Any:
+    if mask.sum() < FEWEST_VOXELS:
+        raise FailedCheck(NO_OVERLAP)
     import itk
 
     def image(values: np.ndarray, like: Volume) -> Any:
@@ -96,7 +110,7 @@ def _run(settings: dict[str, Any], fixed: Volume, mask: np.ndarray, moving: Volu
     try:
         method.UpdateLargestPossibleRegion()
     except RuntimeError:
-        raise FailedCheck("The registration lost the overlap of the two scans. Check that they match.") from None
+        raise FailedCheck(NO_OVERLAP) from None
     return method.GetTransformParameterObject().GetParameterMap(0)
 
 
