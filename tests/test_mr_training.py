@@ -8,6 +8,7 @@ import torch
 from scipy import ndimage
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from dicom_support import export
 from mr_support import MR_BUNDLE, small_head
 from scripts.mr2ct import stages
 from scripts.mr2ct.game import Reconstruction
@@ -242,3 +243,14 @@ def test_what_cannot_be_trained_is_refused_and_leaves_nothing(train_mr, unpaired
     train_mr(None, tmp_path / "run", *options.replace("{}", str(unpaired_heads)).split()).refused(cause)
 
     assert not (tmp_path / "run").exists()
+
+
+def test_dicom_folders_are_scans_and_their_ids_tell_the_patients(train_mr, head, tmp_path):
+    for seed, (name, patient) in enumerate({"a": "1", "b": "1", "c": "2"}.items(), 1):
+        export(small_head(seed).mr, tmp_path / "mrs" / name, "MR", PatientID=patient)
+    export(head.ct, tmp_path / "cts/d", PatientID="3")
+
+    train_mr(None, tmp_path / "run", "--mr-data", tmp_path / "mrs", "--ct-data", tmp_path / "cts").ok()
+
+    patients = {name[-1]: case["patient"] for name, case in read(tmp_path / "run/split.json")["cases"].items()}
+    assert patients["a"] == patients["b"] != patients["c"]

@@ -78,6 +78,14 @@ def test_a_cut_cbct_and_a_short_ct_from_the_registration_object(prepare, body, t
         )
 
 
+def test_a_thin_slab_that_lay_right_is_not_tilted(prepare, tmp_path):
+    slab = small_phantom(slices=8)
+
+    prepare(slab.cbct, slab.ct).ok()
+
+    assert max(errors(found_in(tmp_path / "case"), np.eye(4), CENTRE)) < 0.5
+
+
 def test_a_head_is_registered_and_defaced(prepare, tmp_path):
     head, case = draw_head((62, 76, 70), (3.0, 3.0, 3.0)), tmp_path / "case"
     matrix = offset(np.random.default_rng(1), CENTRE)

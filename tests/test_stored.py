@@ -2,7 +2,7 @@
 
 Each format version has a drawn ``case``, a model of each network with the ``sct`` that it gave for
 that case, and a ``run`` on that case that was interrupted after two of its last stage's four steps.
-Its ``mr`` has the same for the MR bundle.
+Its ``mr`` has the same for the MR bundle, and ``prepared`` is what ``synthct prepare`` made of the case.
 """
 
 import shutil
@@ -13,7 +13,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from support import read, same_weights, weights
+from support import read, same_weights, snapshot, weights
 from synthct.io.scans import read_scan
 
 VERSIONS = sorted(Path(__file__).with_name("stored").glob("v*"))
@@ -64,3 +64,15 @@ def test_a_stored_mr_run_resumes_with_all_its_optimisers(synthct, stored, tmp_pa
     assert "unpaired resumes at step 2" in outcome.stderr
     optimizers = torch.load(run / "unpaired/last.pt")["optimizer"]
     assert [optimizers[name]["state"][0]["step"] for name in ("translator", "modality", "geometry")] == [4, 4, 4]
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_prepared_case_is_known_again_and_trained_on(synthct, train, stored, tmp_path):
+    case = shutil.copytree(stored / "prepared", tmp_path / "case")
+    before, (cbct, ct) = snapshot(case), (stored / f"case/{role}.nii.gz" for role in ("cbct", "ct"))
+
+    outcome = synthct("prepare", "cbct", cbct, "--ct", ct, "-o", case).ok()
+
+    assert "done before" in outcome.stderr
+    assert snapshot(case) == before
+    train(case, tmp_path / "run", max_steps=1).ok()

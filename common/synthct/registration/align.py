@@ -75,14 +75,14 @@ class Aligner:
         Args:
             starts: Named matrices from fixed to moving RAS points, the most trusted first.
         """
-        searched = [("search", matrix) for matrix in best_matches(self.fixed, self.moving, SEARCHED_STARTS)]
-        results = [(name, self._refined(self.moving, start)) for name, start in (*starts, *searched)]
-        scores = [measure(self.fixed, self.moving.onto(self.fixed, Mapping(one)), False).score for _, one in results]
-        name, matrix = results[int(np.argmax(scores >= max(scores) - CLEARLY_BETTER * np.abs(max(scores))))]
+        starts = [*starts, *(("search", matrix) for matrix in best_matches(self.fixed, self.moving, SEARCHED_STARTS))]
+        name, matrix = self._best([(name, self._refined(self.moving, start)) for name, start in starts])
         for _ in range(3):
             before, matrix = matrix, self._refined(self.moving, matrix, polish=True)
             if np.linalg.norm((matrix - before) @ self.points, axis=0).mean() < SETTLED_MM:
                 break
+        # Little holds the tilt of a thin slab, and there refining can spoil a start that was right.
+        name, matrix = self._best([(name, matrix), *starts])
         return self._judged(self.moving, Mapping(matrix), name)
 
     def fits_better_mirrored(self, rigid: Alignment) -> bool:
@@ -107,6 +107,11 @@ class Aligner:
         ends = np.array([[field.TransformPoint(point + step) for step in steps] for point in self.points[:3].T])
         is_sound = np.linalg.det(ends[:, 1:] - ends[:, :1]).min() > LEAST_JACOBIAN
         return result if is_sound and result.quality.edges > rigid.quality.edges else rigid
+
+    def _best(self, results: Sequence[tuple[str, np.ndarray]]) -> tuple[str, np.ndarray]:
+        """The first that no other clearly beats."""
+        scores = [measure(self.fixed, self.moving.onto(self.fixed, Mapping(one)), False).score for _, one in results]
+        return results[int(np.argmax(scores >= max(scores) - CLEARLY_BETTER * np.abs(max(scores))))]
 
     def _refined(self, moving: Volume, start: np.ndarray, polish: bool = False) -> np.ndarray:
         with suppress(FailedCheck):  # the start is then judged as it is
