@@ -139,7 +139,7 @@ def test_deforming_follows_a_bulge(prepare, body, tmp_path):
     inside, true = read_scan(case / "mask.nii.gz").values > 0, like(case, body.ct)
     # Smoothing cancels the blur that resampling gives an edge, and keeps its displacement.
     differences = (values - true for values in (like(case, bent), read_scan(case / "ct.nii.gz").values))
-    before, after = (np.abs(ndimage.gaussian_filter(one, 1.5))[inside].mean() for one in differences)
+    before, after = (np.abs(ndimage.gaussian_filter(one * inside, 1.5))[inside].mean() for one in differences)
     assert after < 0.5 * before
     prepare(*scans).refused("other settings")
 

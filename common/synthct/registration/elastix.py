@@ -54,6 +54,7 @@ DEFORMABLE = {
     "Metric": ("AdvancedMattesMutualInformation", "TransformBendingEnergyPenalty"),
     "Metric0Weight": 1,
     "Metric1Weight": 50,
+    "ErodeMask": "false",
     "FinalGridSpacingInPhysicalUnits": 25,
     "NumberOfResolutions": 2,
     "NumberOfHistogramBins": 48,
