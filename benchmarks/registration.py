@@ -69,8 +69,11 @@ def quietly(*arguments: object) -> None:
 def recover(modality: str, scan: Path, ct_path: Path, count: int, scratch: Path) -> str:
     command = ["prepare", modality, str(scan), "--overwrite", "-o", str(scratch / "case"), "--ct"]
     started = time.monotonic()
-    subprocess.run([sys.executable, "-m", "synthct", *command, str(ct_path)], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-m", "synthct", *command, str(ct_path)], check=False, capture_output=True)
     seconds, record = time.monotonic() - started, read_json(scratch / "case/case.json")
+    verdict = "".join(f"; set aside, since {fault}" for fault in record["set_aside"])
+    if verdict:
+        quietly(*command, ct_path, "--min-quality", 0)
     reference, centre, ct = found_in(scratch / "case"), centre_of(scratch / "case"), read_scan(ct_path)
 
     random, results = np.random.default_rng(4), []
@@ -85,7 +88,7 @@ def recover(modality: str, scan: Path, ct_path: Path, count: int, scratch: Path)
         quietly(*command, scratch / "moved.nii")
         mm, degrees = errors(found_in(scratch / "case") @ matrix, reference, centre)
         results.append(f"{mm:.2f} mm {degrees:.2f}°" + " (set aside)" * (not (scratch / "case/ct.nii.gz").exists()))
-    return f"{seconds:.0f} s with start-up; {record['registration']['summary']}; errors {', '.join(results)}"
+    return f"{seconds:.0f} s with start-up; {record['registration']['summary']}{verdict}; errors {', '.join(results)}"
 
 
 def deform(modality: str, scan: Path, ct_path: Path, scratch: Path) -> str:
