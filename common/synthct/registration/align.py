@@ -27,6 +27,7 @@ CLEARLY_BETTER = 0.05  # of the score; for less, the more trusted start's result
 MIRROR_BETTER = 1.2
 MIRROR_COARSENESS = 1.5  # of its search, for speed
 SETTLED_MM = 0.3
+THIN_MM = 50.0
 LEAST_JACOBIAN = 0.2
 
 
@@ -75,14 +76,16 @@ class Aligner:
         Args:
             starts: Named matrices from fixed to moving RAS points, the most trusted first.
         """
-        starts = [*starts, *(("search", matrix) for matrix in best_matches(self.fixed, self.moving, SEARCHED_STARTS))]
-        name, matrix = self._best([(name, self._refined(self.moving, start)) for name, start in starts])
+        searched = [("search", matrix) for matrix in best_matches(self.fixed, self.moving, SEARCHED_STARTS)]
+        name, matrix = self._best([(name, self._refined(self.moving, start)) for name, start in (*starts, *searched)])
         for _ in range(3):
             before, matrix = matrix, self._refined(self.moving, matrix, polish=True)
             if np.linalg.norm((matrix - before) @ self.points, axis=0).mean() < SETTLED_MM:
                 break
         # Little holds the tilt of a thin slab, and there refining can spoil a start that was right.
-        name, matrix = self._best([(name, matrix), *starts])
+        # Elsewhere a searched start is no rival: it is coarse, and was chosen by the very score that judges it.
+        is_thin = np.ptp(self.points[2]) < THIN_MM
+        name, matrix = self._best([(name, matrix), *starts, *searched * bool(is_thin)])
         return self._judged(self.moving, Mapping(matrix), name)
 
     def fits_better_mirrored(self, rigid: Alignment) -> bool:
