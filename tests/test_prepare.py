@@ -183,10 +183,11 @@ def test_a_cohort(synthct, train, head, tmp_path):
     assert not any(name in outcome.stdout + str(list(out.rglob("*"))) for name in ("Smith", "Jones", "Khan"))
 
     shutil.rmtree(raw / "Adams")
+    shutil.move(raw / "=Jones", tmp_path)  # its row in the key must stay
     export(phantoms[1].cbct, raw / "Smith John/fx2/CBCT")
     before = snapshot(out)
     outcome = synthct(*command)
-    assert (outcome.status, outcome.stderr.count("Registering"), outcome.stderr.count("done before")) == (3, 1, 3)
+    assert (outcome.status, outcome.stderr.count("Registering"), outcome.stderr.count("done before")) == (3, 1, 2)
     assert before.items() <= snapshot(out).items()
 
     with key.open() as file:

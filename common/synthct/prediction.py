@@ -104,7 +104,9 @@ class Prediction:
         if completion := result.get("completion"):
             print(f"Completed: {completion}. {result['view_file']} tells each voxel's source.", flush=True)
         if truncation := result.get("truncation"):
-            remedy = " --planning-ct fills it in." * (self.modality == "cbct" and not completion)
+            remedy = " --planning-ct fills it in." * (self.modality == "cbct")
+            if completion:
+                remedy = " The planning CT does not cover it either: give a longer or wider one."
             print(f"TRUNCATED: {truncation}. What was not seen is air, and 0 in {result['view_file']}.", flush=True)
             logger.warning(f"The synthetic CT is truncated, so dose through the missing part is wrong.{remedy}")
 

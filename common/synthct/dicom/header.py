@@ -57,7 +57,7 @@ class Derivation:
         sentences = [
             f"Synthetic CT, for research only, by synthct {__version__} with the model {self.method}.",
             f"TRUNCATED: {self.truncation}." * bool(self.truncation),
-            "Beyond the field of view it is the planning CT." * self.is_completed,
+            "What the planning CT shows beyond the field of view is filled in." * self.is_completed,
             f"SHA-256 of the weights: {', '.join(self.hashes)}" * bool(self.hashes),
         ]
         return " ".join(filter(None, sentences))[:1024]

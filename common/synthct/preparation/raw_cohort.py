@@ -1,9 +1,10 @@
 """Preparing every pair under a folder, into cases whose names identify nobody."""
 
+import csv
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,17 +50,15 @@ def prepare_cohort(root: Path, output: Path, preparer: Preparer, key_file: Path 
     usable = [pair for pair in pairs if not pair.outcome]
     _name(usable, output)
     for number, pair in enumerate(usable, 1):
-        logger.info(f"Case {number} of {len(usable)}.")
+        logger.info(f"Pair {number} of {len(usable)}.")
         with _going_on(pair):
             faults = preparer(pair.inputs, pair.fingerprints, output / pair.name)
             pair.outcome = "set aside" if faults else "prepared"
 
     if key_file:
-        rows = [(pair.name, pair.outcome, pair.inputs["image"], pair.inputs.get("ct", "")) for pair in pairs]
-        with written_whole(key_file) as staged:
-            staged.write_text(csv_text([KEY_COLUMNS, *rows]), encoding="utf-8")
+        _write_key(key_file, pairs)
     counts = {name: sum(pair.outcome == name for pair in pairs) for name in ("prepared", "set aside", "refused")}
-    summary = f"Of {len(pairs)} cases: {', '.join(f'{count} {name}' for name, count in counts.items())}."
+    summary = f"Cases: {', '.join(f'{count} {name}' for name, count in counts.items())}."
     if counts["refused"]:
         raise CasesRefused(f"{summary} The causes are told above.")
     if counts["set aside"]:
@@ -84,8 +83,26 @@ def _check_places(root: Path, output: Path, key_file: Path | None, overwrite: bo
     if key_file:
         if key_file.resolve().is_relative_to(output.resolve()):
             raise Refusal(f"{key_file} would put patients' folder names among the prepared cases. Keep it elsewhere.")
-        is_key = key_file.is_file() and key_file.read_bytes().startswith(",".join(KEY_COLUMNS).encode())
-        check_output(key_file, overwrite or is_key)
+        check_output(key_file, overwrite or _read_key(key_file) is not None)
+
+
+def _read_key(path: Path) -> list[list[str]] | None:
+    """The rows of a key that we wrote, or None for any other file."""
+    if not path.is_file():
+        return None
+    with path.open(encoding="utf-8-sig", newline="") as file, suppress(UnicodeDecodeError, csv.Error):
+        rows = csv.reader(file)
+        if next(rows, None) == list(KEY_COLUMNS):
+            return list(filter(None, rows))
+    return None
+
+
+def _write_key(path: Path, pairs: list[Pair]) -> None:
+    """The rows of other cases stay, since nothing else tells whose those are."""
+    rows = [(pair.name, pair.outcome, pair.inputs["image"], pair.inputs.get("ct", "")) for pair in pairs]
+    earlier = [row for row in _read_key(path) or [] if row[0] not in {"", *(pair.name for pair in pairs)}]
+    with written_whole(path) as staged:
+        staged.write_text(csv_text([KEY_COLUMNS, *earlier, *rows]), encoding="utf-8")
 
 
 def _find_pairs(root: Path, modality: str) -> Iterator[Pair]:

@@ -82,12 +82,13 @@ class SaveScand(MapTransform):
         origin = Origin.from_json(data.get(f"{self.source_key}_origin"))
         identity = self.patient.attributes(origin, scan)
         if made_up := [keyword for keyword in OPTIONS if keyword not in self.patient.stated(origin)]:
-            told = (
-                ", ".join(f"{word} {identity[word]}" for word in made_up if word != "PatientName") or "its ID as name"
+            told = ", ".join(f"{word} {identity[word]}" for word in made_up if word != "PatientName")
+            logger.warning(
+                f"The source lacks the patient's details, so the series has {told or 'its ID as the name'}. "
+                f"State them with {', '.join(OPTIONS[word] for word in made_up)}."
             )
-            logger.warning(f"The source does not say, so the series has {told}. See {OPTIONS[made_up[0]]}.")
         derivation = Derivation(
-            BUNDLES[self.models[0].description["modality"]] if self.models else "of the user",
+            BUNDLES[self.models[0].description["modality"]] if self.models else "unnamed",
             [model.description["weights_sha256"] for model in self.models],
             data.get("truncation", ""),
             bool(data.get("completion")),

@@ -28,7 +28,6 @@ def reading(air_value: float | None = None, min_quality: float | None = None) ->
         [
             *_outlining(air_value),
             MarkFieldOfViewd("cbct"),
-            LoadScand("planning_ct", "ct", allow_missing_keys=True),
             RegisterCTd("planning_ct", "cbct", extend=True, min_quality=min_quality),
             FillOutsided("image", "body"),
         ]
@@ -63,6 +62,7 @@ def _outlining(air_value: float | None) -> list[Transform]:
         check_number("air_value", air_value, -32768, 65535)
     return [
         LoadScand("image", "cbct"),
+        LoadScand("planning_ct", "ct", allow_missing_keys=True),
         LoadMaskd("mask", allow_missing_keys=True),
         CorrectAirOffsetd("image", air_value),
         OutlineBodyd(),
