@@ -166,6 +166,14 @@ def test_a_known_offset_on_a_real_pair(prepare, real_data, tmp_path):
     assert errors(reference, np.eye(4), centre)[0] < 3
 
 
+def test_a_stranger_s_thigh_that_fits_in_a_small_part_is_set_aside(prepare, real_data):
+    limbs = real_data / "mr-ct-limbs"
+
+    outcome = prepare(limbs / "STS_035/mr.nii.gz", limbs / "STS_012/ct.nii.gz", modality="mr")
+
+    assert (outcome.status, "SET ASIDE, since its quality" in outcome.stdout) == (3, True)
+
+
 def test_a_cohort(synthct, train, head, tmp_path):
     raw, out, key = tmp_path / "raw", tmp_path / "out", tmp_path / "key.csv"
     phantoms = [small_phantom(seed, slices=10 + seed // 2) for seed in range(3)]

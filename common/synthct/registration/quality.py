@@ -14,23 +14,26 @@ LEAST_DETAIL = 0.1
 LEAST_DETAIL_SHARE = 1 / 3  # of the edges' agreement: any two skulls run alike, but not in detail
 LEAST_OUTLINE = 0.7
 LEAST_COVERAGE = 0.15
+AMPLE_LITRES = 1.5
 
 
 @dataclass(frozen=True)
 class Quality:
-    """Each is 1 for a scan with itself.
+    """Each but the last is 1 for a scan with itself.
 
     Attributes:
         edges: The correlation of the edges inside the two bodies; 0 by chance.
         detail: The same for what is left of them when their general course is taken out.
         outline: The Dice coefficient of the two bodies, where both scans saw.
         coverage: The share of the fixed scan's body that the other saw.
+        litres: How much body the two share.
     """
 
     edges: float
     detail: float
     outline: float
     coverage: float
+    litres: float
 
     @property
     def score(self) -> float:
@@ -41,7 +44,9 @@ class Quality:
         """Why the registration is not to be trusted. With a ``least_detail`` of 0, nothing is a fault."""
         if least_detail == 0:
             return []
-        bar = least_detail or max(LEAST_DETAIL, LEAST_DETAIL_SHARE * self.edges)
+        # Some small part of a stranger's scan always fits.
+        support = np.clip(max(self.coverage, self.litres / AMPLE_LITRES), LEAST_COVERAGE, 1)
+        bar = least_detail or max(LEAST_DETAIL / float(support), LEAST_DETAIL_SHARE * self.edges)
         checks = {
             f"its quality is {self.detail:.2f}, and {bar:.2f} is needed": self.detail < bar,
             f"the outlines overlap by only {self.outline:.0%}": self.outline < LEAST_OUTLINE,
@@ -71,7 +76,8 @@ def measure(fixed: Volume, moved: Volume, in_detail: bool = True) -> Quality:
             course = (ndimage.gaussian_filter(one, (0, sigma, sigma, sigma))[:, inside] / weight for one in tensors)
             detail = _correlation(*(one[:, inside] - general for one, general in zip(tensors, course, strict=True)))
     coverage = first.sum() / max(fixed.body.sum(), 1)
-    return Quality(*(round(float(value), 3) for value in (edges, detail, outline, coverage)))
+    litres = (first & second).sum() * spacing**3 / 1e6
+    return Quality(*(round(float(value), 3) for value in (edges, detail, outline, coverage, litres)))
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
