@@ -55,9 +55,14 @@ def is_sheared(affine: np.ndarray) -> bool:
     return not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4)
 
 
+def corner_indices(shape: Sequence[int]) -> np.ndarray:
+    """``(4, 8)``: a grid's corner voxels, ready for an affine."""
+    return np.array([(*corner, 1) for corner in itertools.product(*((0, n - 1) for n in shape))]).T
+
+
 def same_positions(first: np.ndarray, second: np.ndarray, shape: Sequence[int], tolerance_voxels: float = 0.05) -> bool:
     """Whether two affines put every voxel of a grid in the same place."""
-    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n - 1) for n in shape))]).T
+    corners = corner_indices(shape)
     distance_mm = np.linalg.norm((first - second) @ corners, axis=0).max()
     return bool(distance_mm <= tolerance_voxels * np.linalg.norm(first[:3, :3], axis=0).min())
 
@@ -138,6 +143,6 @@ def bounding_box(mask: np.ndarray, margin_voxels: np.ndarray | float = 0) -> tup
 
 
 def cropped(scan: Scan, box: tuple[slice, ...]) -> Scan:
-    affine = scan.affine.copy()
+    affine = scan.affine * (*(part.step or 1 for part in box), 1)
     affine[:, 3] = scan.affine @ (*(part.start for part in box), 1)
     return Scan(scan.values[box], affine)

@@ -100,7 +100,8 @@ def _read_key(path: Path) -> list[list[str]] | None:
 def _write_key(path: Path, pairs: list[Pair]) -> None:
     """The rows of other cases stay, since nothing else tells whose those are."""
     rows = [(pair.name, pair.outcome, pair.inputs["image"], pair.inputs.get("ct", "")) for pair in pairs]
-    earlier = [row for row in _read_key(path) or [] if row[0] not in {"", *(pair.name for pair in pairs)}]
+    replaced = {"", *(pair.name for pair in pairs)}
+    earlier = [row for row in _read_key(path) or [] if row[0] not in replaced]
     with written_whole(path) as staged:
         staged.write_text(csv_text([KEY_COLUMNS, *earlier, *rows]), encoding="utf-8")
 

@@ -49,13 +49,13 @@ def best_matches(fixed: Volume, moving: Volume, count: int, coarseness: float = 
         # A small overlap agrees well by chance.
         score = product / np.sqrt(fixed_power.clip(1) * moving_power.clip(1)) * np.sqrt(overlap.clip(0))
         score[overlap < LEAST_OVERLAP] = -1
-        best = []
+        peaks = []
         for index in np.argpartition(score, -200, axis=None)[-200:]:
             steps = (np.array(np.unravel_index(index, size)) + before) % size - before
             matrix = turn.copy()
             matrix[:3, 3] += (moving.affine @ (*steps, 1) - fixed.affine[:, 3])[:3]
-            best.append((score.flat[index], matrix))
-        return best
+            peaks.append((score.flat[index], matrix))
+        return peaks
 
     found, best = list[tuple[float, np.ndarray]](), np.eye(3)
     for vectors in ROUNDS:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from synthct.body import relative_density, widened
-from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, cropped
+from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, corner_indices, cropped
 from synthct.mr import top_signal
 from synthct.warp import Mapping, warp
 
@@ -54,7 +53,7 @@ class Volume:
         return self.affine @ np.column_stack([indices, np.ones(len(indices))])[:: max(1, len(indices) // count)].T
 
     def on_cubes(self, spacing_mm: float) -> Self:
-        lps = (LPS_TO_RAS @ self._corners())[:3]
+        lps = (LPS_TO_RAS @ self.affine @ corner_indices(self.values.shape))[:3]
         affine = np.diag([spacing_mm] * 3 + [1.0])
         affine[:3, 3] = lps.min(axis=1)
         shape = np.rint(np.ptp(lps, axis=1) / spacing_mm).astype(int) + 1
@@ -63,14 +62,16 @@ class Volume:
     def thinned(self, spacing_mm: float) -> Self:
         """As coarse as cubes of that size, but on voxels of its own, so that its header's turn changes no value."""
         steps = np.maximum(spacing_mm // self.spacing_mm, 1).astype(int)
-        return self._smoothed(spacing_mm)._part(np.zeros(3, int), self.values.shape, steps)
+        return self._smoothed(spacing_mm)._part(tuple(slice(0, None, step) for step in steps))
 
     def around(self, fixed: "Volume", matrix: np.ndarray, reach_mm: float) -> Self:
         """The part near ``fixed``, brought there by its affine alone. ``matrix`` maps there to here."""
         placed = replace(self, affine=np.linalg.inv(matrix) @ self.affine)
-        indices, reach = np.linalg.solve(placed.affine, fixed._corners())[:3], reach_mm / self.spacing_mm
+        corners = fixed.affine @ corner_indices(fixed.values.shape)
+        indices, reach = np.linalg.solve(placed.affine, corners)[:3], reach_mm / self.spacing_mm
         first = (indices.min(axis=1) - reach).clip(0, np.subtract(self.values.shape, 1))
-        return placed._part(first.astype(int), np.maximum(indices.max(axis=1) + reach, first + 1).astype(int))
+        stop = np.maximum(indices.max(axis=1) + reach, first + 1)
+        return placed._part(tuple(map(slice, first.astype(int), stop.astype(int))))
 
     def well_seen(self, rim_mm: float) -> Scan:
         """What was seen, less the rim where interpolation mixes in what was not."""
@@ -87,14 +88,10 @@ class Volume:
     def onto(self, fixed: "Volume", mapping: Mapping) -> Self:
         return self.moved(fixed.affine, fixed.values.shape, mapping)
 
-    def _corners(self) -> np.ndarray:
-        return self.affine @ np.stack(np.meshgrid(*((0, n - 1) for n in self.values.shape), [1])).reshape(4, -1)
-
     def _smoothed(self, spacing_mm: float) -> Self:
         sigma = np.sqrt(((spacing_mm / self.spacing_mm) ** 2 - 1).clip(0) / 12)
         return replace(self, values=ndimage.gaussian_filter(self.values, sigma))
 
-    def _part(self, first: np.ndarray, stop: Sequence[int] | np.ndarray, steps: ArrayLike = (1, 1, 1)) -> Self:
-        box, affine = tuple(map(slice, first, stop, np.asarray(steps))), self.affine * np.append(steps, 1)
-        affine[:, 3] = self.affine @ (*first, 1)
-        return type(self)(self.values[box], self.body[box], self.seen[box], affine)
+    def _part(self, box: tuple[slice, ...]) -> Self:
+        part = cropped(Scan(self.values, self.affine), box)
+        return type(self)(part.values, self.body[box], self.seen[box], part.affine)
