@@ -124,7 +124,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(train_mr, head_pairs, row
 
 def test_the_step_runs_in_half_precision(train_mr, head_pairs, tmp_path, monkeypatch):
     """On the CPU, with the autocast and the gradient scaler that a GPU without bfloat16 gets."""
-    monkeypatch.setattr("scripts.mr2ct.engine.half_precision", lambda device: torch.float16)
+    monkeypatch.setattr("synthct.training.trainer.half_precision", lambda *_: torch.float16)
 
     train_mr(head_pairs, tmp_path / "run", stages="unpaired", structure_weight=1, max_steps=2).ok()
 

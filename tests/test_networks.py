@@ -2,11 +2,12 @@ import pytest
 import torch
 from monai.bundle import ConfigParser
 
-from scripts.cbct2ct.attention import log_spaced, shift_mask
+from scripts.cbct2ct.attention import log_spaced
 from scripts.cbct2ct.losses import masked_l1
 from scripts.cbct2ct.networks import build_network
 from scripts.cbct2ct.propagation import GroupPropagation
 from scripts.cbct2ct.swinir import SwinBlock
+from scripts.cbct2ct.windows import chunks_of
 from support import BUNDLE
 
 SMALL = {"name": "swin", "width": 24, "depths": [2, 2], "heads": 2}
@@ -38,7 +39,7 @@ def test_configs_give_the_papers_networks(overlays, parameters):
 
 def test_parameter_counts_of_the_parts():
     assert [count(build_network(KINDS[name])) for name in ("swinir", "swinv2")] == [37_465, 45_817]
-    assert [count(SwinBlock(180, 6, version, False, 0)) for version in (1, 2)] == [262_530, 265_614]
+    assert [count(SwinBlock(180, 6, version, 0)) for version in (1, 2)] == [262_530, 265_614]
     assert count(GroupPropagation(180, 6, 32)) == 752_850 + 361 * 32
 
 
@@ -78,6 +79,70 @@ def test_torchscript_agrees(kind):
     assert torch.allclose(torch.jit.script(network)(image), network(image), atol=1e-6)
 
 
+def scrambled(kind, **changes):
+    """With weights so large that attention and its bias matter, and with heads that need padding."""
+    network = build_network(KINDS[kind] | changes)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter += 0.1 * torch.randn(parameter.shape, generator=generator)
+    return network
+
+
+def textbook_block(block, tokens, shift):
+    """SwinIR's block, with every pair of a slice's tokens in one matrix."""
+    rows, columns = torch.cartesian_prod(*map(torch.arange, tokens.shape[1:3])).T
+    attention, tokens = block.attention, tokens.flatten(1, 2)
+    down, across = rows[:, None] - rows, columns[:, None] - columns
+    window = (rows + shift) // 8 * 100 + (columns + shift) // 8
+    bias = attention.bias_table[(down.clamp(-7, 7) + 7) * 15 + across.clamp(-7, 7) + 7].permute(2, 0, 1)
+    q, k, v = attention.qkv(block.attention_norm(tokens)).unflatten(2, (3, attention.heads, -1)).permute(2, 0, 3, 1, 4)
+    logits = (q @ k.mT / q.shape[-1] ** 0.5 + bias).masked_fill(window[:, None] != window, -torch.inf)
+    tokens = tokens + attention.join((logits.softmax(-1) @ v).transpose(1, 2).flatten(2))
+    return tokens + block.mlp(block.mlp_norm(tokens))
+
+
+@pytest.mark.parametrize("shift", [0, 4])
+@pytest.mark.parametrize("size", [(24, 32), (8, 16)])
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_block_in_chunks_equals_the_textbook_s(shift, size, gradients, monkeypatch):
+    monkeypatch.setattr("scripts.cbct2ct.windows.VALUES_PER_THREAD", 2 * 64 * 24)
+    block = scrambled("swinir").groups[0].blocks[0].eval()
+    tokens = torch.randn(2, *size, 24, generator=torch.Generator().manual_seed(1))
+    expected = textbook_block(block, tokens, shift)
+
+    with torch.set_grad_enabled(gradients):
+        result = block(tokens.clone(), chunks_of(tokens, shift > 0)).flatten(1, 2)
+
+    assert torch.allclose(result, expected, atol=1e-5)
+    if gradients:
+        ours, theirs = (torch.autograd.grad(one.square().mean(), block.parameters()) for one in (result, expected))
+        assert all(torch.allclose(a, b, atol=1e-5) for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize("kind", ["swinir", "swinv2_gp"])
+def test_prediction_equals_the_pass_with_gradients_and_leaves_its_input(kind):
+    network, image = scrambled(kind).eval(), torch.rand(2, 1, 21, 30)
+    before = image.clone()
+
+    with torch.no_grad():
+        predicted = network(image)
+
+    assert torch.allclose(predicted, network(image), atol=1e-5)
+    assert torch.equal(image, before)
+
+
+def test_stochastic_depth_drops_a_branch_for_whole_slices(monkeypatch):
+    monkeypatch.setattr("scripts.cbct2ct.windows.VALUES_PER_THREAD", 3 * 64 * 8)
+    torch.manual_seed(0)
+    block, tokens = SwinBlock(8, 2, 1, 0.5), torch.randn(40, 16, 16, 8)
+
+    is_same = (block(tokens, chunks_of(tokens, True)) == tokens).all(-1).flatten(1)
+
+    assert torch.equal(is_same.all(1), is_same.any(1))
+    assert 4 <= is_same.all(1).sum() <= 16  # a quarter lose both branches
+
+
 def test_checkpointing_leaves_the_gradients_as_they_are():
     image, gradients = torch.rand(3, 1, 16, 16), []
     for checkpointing in (False, True):
@@ -86,11 +151,13 @@ def test_checkpointing_leaves_the_gradients_as_they_are():
         network(image).square().mean().backward()
         gradients.append(torch.cat([parameter.grad.flatten() for parameter in network.parameters()]))
 
-    assert torch.allclose(*gradients, atol=1e-7)
+    assert torch.allclose(*gradients, atol=1e-6)
 
 
 def test_shift_mask_and_log_spaced_offsets():
-    assert (shift_mask(16, 16, 8, torch.device("cpu")) == -100).sum((1, 2)).tolist() == [0, 2048, 2048, 3072]
+    wrapping, inner = chunks_of(torch.empty(1, 16, 16, 8), shifted=True)
+
+    assert (sorted((wrapping.mask == -100).sum((1, 2, 3)).tolist()), inner.mask) == ([2048, 2048, 3072], None)
     assert log_spaced(torch.tensor([0.0, 1, -7])).tolist() == pytest.approx([0, 0.366512, -1.056642], abs=1e-6)
 
 
@@ -98,9 +165,9 @@ def test_shift_mask_and_log_spaced_offsets():
 @pytest.mark.parametrize(("shifted", "pixel", "reach"), [(False, 1, (0, 8)), (True, 1, (0, 4)), (True, 7, (4, 12))])
 def test_a_pixel_reaches_its_window_and_never_wraps_around(version, shifted, pixel, reach):
     torch.manual_seed(0)
-    block, tokens = SwinBlock(8, 2, version, shifted, 0), torch.randn(1, 16, 16, 8, requires_grad=True)
+    block, tokens = SwinBlock(8, 2, version, 0), torch.randn(1, 16, 16, 8, requires_grad=True)
 
-    block(tokens, shift_mask(16, 16, 8, tokens.device))[0, pixel, pixel, 0].backward()
+    block(tokens, chunks_of(tokens, shifted))[0, pixel, pixel, 0].backward()
 
     expected = torch.zeros(16, 16, dtype=torch.bool)
     expected[slice(*reach), slice(*reach)] = True

@@ -15,7 +15,7 @@ from synthct.figures import draw_comparison, draw_planes
 from synthct.files import check_output
 from synthct.geometry import Scan
 from synthct.io.scans import read_counterpart, read_mask, read_scan
-from synthct.model import modality_of
+from synthct.model_files import find_model, modality_of
 from synthct.phantom import Phantom, draw_head, draw_phantom
 
 FOLDERS = {"cbct": ".", "mr": "head"}  # of the phantoms, within the demo's
@@ -24,6 +24,8 @@ RESULTS = ("sct.nii.gz", "comparison.png")
 
 def run_demo(output_dir: Path, case_dir: Path | None, models: Sequence[Path], overwrite: bool) -> None:
     """Predict for a paired case, or else for both phantoms, or for the one that the ``models`` are for."""
+    for model in models:
+        find_model(model, modality_of(models[0]))
     if case_dir:
         for name in RESULTS:
             check_output(output_dir / name, overwrite)

@@ -9,19 +9,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import jsonschema
 import torch
 
 from synthct import __version__
-from synthct.checks import check_choice, check_format_version, check_number
+from synthct.checks import check_choice, check_number
 from synthct.errors import Refusal
-from synthct.files import read_json, write_json, written_whole
+from synthct.files import write_json, written_whole
+from synthct.model_files import DESCRIPTION, FORMAT_VERSION, SYNTHESIS, WEIGHTS, find_model
 from synthct.slicing import AnySlicing, CubicSlicing, Slicing
-
-FORMAT_VERSION = 1
-WEIGHTS, DESCRIPTION = "model.pt", "model.json"
-SYNTHESIS, PRETRAINING = "synthesis", "pretraining"
-
 
 logger = logging.getLogger(__name__)
 
@@ -96,18 +91,8 @@ def load_model(
         purpose: What it must have been trained for; None for any.
         device: Where the network goes.
     """
-    folder = _model_folder(Path(folder))
-    description = _read_description(folder / DESCRIPTION)
-    if description["modality"] != modality:
-        raise Refusal(
-            f"The model in {folder} is for {description['modality'].upper()} scans, not {modality.upper()}. "
-            f"Give a model for {modality.upper()} scans."
-        )
-    if purpose is not None and description["purpose"] != purpose:
-        raise Refusal(f"The model in {folder} is only pretrained, and makes no CT. Finetune it first.")
+    folder, description = find_model(Path(folder), modality, purpose)
     if purpose is not None and (faults := "; ".join(description.get("faults", []))):
-        if not description.get("kept_despite_faults"):
-            raise Refusal(f"The model in {folder} failed validation: {faults}. Use another model.")
         logger.warning(f"The model in {folder} failed validation, so its images are wrong: {faults}.")
 
     stored = (folder / WEIGHTS).read_bytes()
@@ -128,48 +113,3 @@ def load_model(
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise Refusal(f"The model in {folder} has non-finite weights. Use another model.")
     return Model(network.to(device).eval(), description)
-
-
-def modality_of(folder: Path) -> str:
-    """What a model takes as input."""
-    return str(_read_description(_model_folder(folder) / DESCRIPTION)["modality"])
-
-
-def _model_folder(path: Path) -> Path:
-    folder = path.parent if path.name in (WEIGHTS, DESCRIPTION) else path
-    if (folder / "models" / DESCRIPTION).is_file():
-        folder = folder / "models"
-    if not folder.is_dir():
-        raise Refusal(f"{path} is not a model's folder. Name a folder that holds {WEIGHTS} and {DESCRIPTION}.")
-    for name in (DESCRIPTION, WEIGHTS):
-        if not (folder / name).is_file():
-            _refuse_failed_run(folder)
-            stages = ", ".join(sorted(str(found.parent) for found in folder.glob(f"*/{DESCRIPTION}")))
-            remedy = (
-                f"Finish its training with --resume, or name one of {stages}." if stages else "Name a model's folder."
-            )
-            raise Refusal(f"{folder} holds no model: it has no {name}. {remedy}")
-    return folder
-
-
-def _refuse_failed_run(folder: Path) -> None:
-    stages = [read_json(path) for path in folder.glob(f"*/{DESCRIPTION}")]
-    if stages and (faults := max(stages, key=lambda stage: len(stage.get("training", []))).get("faults")):
-        raise Refusal(
-            f"The run in {folder} has no model, and its last stage failed validation: {'; '.join(faults)}. "
-            "If it was interrupted, finish it with --resume. Otherwise train for longer."
-        )
-
-
-def _read_description(path: Path) -> dict[str, Any]:
-    description = read_json(path)
-    version = description.get("format_version") if isinstance(description, dict) else None
-    if version is not None:
-        check_format_version(path, version, FORMAT_VERSION)
-    try:
-        jsonschema.validate(description, read_json(Path(__file__).with_name("model.schema.json")))
-    except jsonschema.ValidationError as error:
-        raise Refusal(
-            f"{path} does not describe a model: at {error.json_path}, {error.message[:150]}. Restore it from a copy."
-        ) from None
-    return description

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from ignite.engine import Engine, Events
+from ignite.handlers import Timer
 
 from synthct.errors import SynthctError
 from synthct.inferer import NonFiniteOutput
@@ -38,9 +40,12 @@ class Monitor:
     def __post_init__(self) -> None:
         self.saved_at = time.monotonic()
         self.started = self.saved_at - self.checkpoint.seconds
+        self.first_step, self.waited, self.stepped = self.checkpoint.step, 0.0, 0.0
 
-    def attach(self, optimizer: Any) -> None:
+    def attach(self, engine: Engine, optimizer: Any) -> None:
         """Restore the task's module and the ``optimizer``, or anything with its two state methods, and save both."""
+        self.step_timer, self.batch_timer = Timer().attach(engine), Timer().attach(engine, Events.GET_BATCH_STARTED)
+        engine.add_event_handler(Events.GET_BATCH_COMPLETED, self._count_waiting)
         self.optimizer = optimizer
         if self.checkpoint.step:
             self.task.module.load_state_dict(self.checkpoint.module)
@@ -50,6 +55,13 @@ class Monitor:
     def is_done(self) -> bool:
         history = self.checkpoint.history
         return bool(history) and history[-1]["step"] == self.checkpoint.step and self._progress() >= 1
+
+    @property
+    def speed(self) -> dict[str, float]:
+        """A step's mean time in this process, without validations, and the share of it that went on getting crops."""
+        if not (steps := self.checkpoint.step - self.first_step):
+            return {}
+        return {"step_seconds": round(self.stepped / steps, 4), "data_wait_share": round(self.waited / self.stepped, 4)}
 
     def begin_step(self) -> float:
         """Seed the step, so that a resumed run repeats it. Returns the share of the full learning rate."""
@@ -67,10 +79,12 @@ class Monitor:
     def end_step(self, losses: Mapping[str, float], learning_rate: float) -> bool:
         """Whether that step was the last. ``losses`` has the whole ``loss``, and any of its terms."""
         self.checkpoint.step += 1
+        self.stepped += self.step_timer.value()
         progress = self._progress()
         self.report.step_done(self.checkpoint.step, progress, losses, learning_rate)
         if progress >= 1 or self.checkpoint.step % self.task.options.validate_every == 0:
             self._validate()
+        self.step_timer.reset()
         return progress >= 1
 
     def stop(self, what: str) -> NoReturn:
@@ -80,6 +94,9 @@ class Monitor:
             f"{self.stage.name} stopped after {self.checkpoint.step} steps: the {what} is non-finite. {kept} "
             "Start a new run with a lower learning rate; init_dir can name a stage's folder to start from."
         )
+
+    def _count_waiting(self) -> None:
+        self.waited += self.batch_timer.value()
 
     def _progress(self) -> float:
         return self.pace.progress(self.checkpoint.step, time.monotonic() - self.started)

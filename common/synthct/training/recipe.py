@@ -15,7 +15,9 @@ from monai.inferers import Inferer
 from synthct.checks import check_choice, check_given, check_number
 from synthct.errors import FailedCheck, Refusal
 from synthct.files import write_json
-from synthct.model import SYNTHESIS, Model, NetworkBuilder, load_model, save_model
+from synthct.memory import reusing_memory
+from synthct.model import Model, NetworkBuilder, load_model, save_model
+from synthct.model_files import SYNTHESIS
 from synthct.profiles import DEFAULT_PROFILE, get_profile
 from synthct.slicing import AnySlicing
 from synthct.training.budget import Budget, Pace, seconds_per_pixel, warn_if_slow
@@ -210,10 +212,11 @@ class Recipe:
         with closing(Report(self.output_dir / "tensorboard" / stage.name, title, checkpoint.step, progress)) as report:
             monitor = Monitor(stage, task, validator, pace, folder, checkpoint, report, save_best)
             if not monitor.is_done:
-                stage.train(task, monitor)
+                with reusing_memory():
+                    stage.train(task, monitor)
         save_best()
         details = {"start_mae": start_mae, "history": checkpoint.history, "settings": self.settings}
-        write_json(folder / RESULT, summary() | details)
+        write_json(folder / RESULT, summary() | details | monitor.speed)
         logger.info(f"{stage.name}: {stage.outcome(checkpoint.best)}")
         if start_mae is not None:
             verdict = "better" if round(start_mae, 1) < round(checkpoint.best["mae"], 1) else "no better"

@@ -10,7 +10,7 @@ import torch
 from monai.inferers import Inferer
 
 from synthct.checks import check_number
-from synthct.model import SYNTHESIS
+from synthct.model_files import SYNTHESIS
 
 if TYPE_CHECKING:
     from synthct.training.monitor import Monitor

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents, SupervisedTrainer
+from monai.inferers import Inferer
 from monai.transforms import Compose
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from synthct.checks import check_number
 from synthct.devices import half_precision
@@ -31,7 +33,7 @@ class EngineOptions:
         validate_every: Steps between validations. A stage's last step is validated too.
         checkpoint_seconds: The most work that a kill can lose.
         micro_batch_size: The most crops in a supervised stage's memory at once. The gradient stays the same.
-        workers: Processes that make crops; by default 4 beside a GPU and none on a CPU.
+        workers: Processes that make crops; by default up to 8 beside a GPU, and none on a CPU.
     """
 
     device: torch.device
@@ -48,9 +50,13 @@ class EngineOptions:
         check_number("checkpoint_seconds", self.checkpoint_seconds, 0)
         check_number("workers", self.workers or 0, 0, 256, whole=True)
 
-    @property
-    def worker_count(self) -> int:
-        return 4 * (self.device.type == "cuda") if self.workers is None else self.workers
+    def half(self, network: torch.nn.Module) -> torch.dtype | None:
+        return half_precision(self.device, network) if self.mixed_precision else None
+
+    def loader(self, crops: Dataset[Any], batch_size: int, indices: range) -> DataLoader[Any]:
+        on_gpu = self.device.type == "cuda"
+        workers = min(8, joblib.cpu_count() - 1) * on_gpu if self.workers is None else self.workers
+        return DataLoader(crops, batch_size, sampler=indices, num_workers=workers, pin_memory=on_gpu)
 
 
 @dataclass
@@ -89,28 +95,40 @@ class SupervisedStage(Stage):
         )
 
 
+class MixedPrecisionInferer(Inferer):
+    """MONAI's trainer mixes precisions on a GPU alone, and in the loss too. This leaves the loss in float32."""
+
+    def __init__(self, half: torch.dtype | None) -> None:
+        self.half = half
+
+    def __call__(self, inputs: torch.Tensor, network: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(inputs.device.type, self.half, enabled=self.half is not None):
+            return network(inputs, *args, **kwargs)
+
+
 class StageTrainer(SupervisedTrainer):
     def __init__(self, stage: SupervisedStage, task: Task, monitor: Monitor) -> None:
         options, crops = task.options, stage.crops(task, task.train, task.steps * stage.batch_size)
         micro = max(n for n in range(1, options.micro_batch_size + 1) if stage.batch_size % n == 0)
         remaining = range(monitor.checkpoint.step * stage.batch_size, len(crops))
-        half = half_precision(options.device) if options.mixed_precision else None
+        half = options.half(task.network)
         super().__init__(
             device=options.device,
             max_epochs=1,
-            train_data_loader=DataLoader(crops, micro, sampler=remaining, num_workers=options.worker_count),
+            train_data_loader=options.loader(crops, micro, remaining),
             network=task.module,
             optimizer=options.optimization.new_optimizer(task.module, stage.learning_rate),
             loss_function=stage.loss,
             prepare_batch=_prepare_batch,
-            amp=half is not None,
-            amp_kwargs={"dtype": half},
+            inferer=MixedPrecisionInferer(half),
+            amp=half == torch.float16,  # for its scaling of the loss
+            amp_kwargs={"enabled": False},
             decollate=False,
             optim_set_to_none=True,
             accumulation_steps=stage.batch_size // micro,
         )
         self.stage, self.monitor, self.losses = stage, monitor, list[float]()
-        monitor.attach(self.optimizer)
+        monitor.attach(self, self.optimizer)
 
         self.add_event_handler(Events.ITERATION_STARTED, self._begin_step)
         self.add_event_handler(IterationEvents.LOSS_COMPLETED, self._check_loss)
@@ -126,7 +144,7 @@ class StageTrainer(SupervisedTrainer):
         self.monitor.check_loss(self.losses[-1])
 
     def _check_gradients(self) -> None:
-        # Under mixed precision an overflow is routine, and the scaler skips that update.
+        # In float16 an overflow is routine, and the scaler skips that update.
         is_last = len(self.losses) == self.accumulation_steps
         if is_last and not self.amp and not gradient_norm(self.network).isfinite():
             self.monitor.stop("gradient")

@@ -1,41 +1,31 @@
 """Attention inside square windows, in SwinIR's and SwinV2's forms."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-WINDOW = 8
-
-
-def to_windows(tokens: torch.Tensor, window: int) -> torch.Tensor:
-    """``(B, H, W, C)`` to ``(B, windows, window², C)``."""
-    batch, height, width, channels = tokens.shape
-    tiles = tokens.reshape(batch, height // window, window, width // window, window, channels)
-    return tiles.transpose(2, 3).reshape(batch, -1, window * window, channels)
-
-
-def from_windows(windows: torch.Tensor, height: int, width: int, window: int) -> torch.Tensor:
-    tiles = windows.reshape(windows.shape[0], height // window, width // window, window, window, -1)
-    return tiles.transpose(2, 3).reshape(windows.shape[0], height, width, -1)
-
-
-def shift_mask(height: int, width: int, window: int, device: torch.device) -> torch.Tensor:
-    """``(windows, window², window²)`` logits: −100 between tokens that only the roll made neighbours."""
-    rows, columns = torch.arange(height, device=device), torch.arange(width, device=device)
-    row_band = (rows >= height - window).long() + (rows >= height - window // 2).long()
-    column_band = (columns >= width - window).long() + (columns >= width - window // 2).long()
-    region = to_windows((3 * row_band[:, None] + column_band)[None, :, :, None], window)[0]
-    return (region != region.transpose(1, 2)) * -100.0
+from scripts.cbct2ct.layers import linear
+from scripts.cbct2ct.windows import WINDOW
 
 
 def log_spaced(offsets: torch.Tensor) -> torch.Tensor:
     return offsets.sign() * torch.log2(1 + 8 * offsets.abs() / (WINDOW - 1)) / 3
 
 
+class Prepared(NamedTuple):
+    """A layer's weights in the form that it computes with, made once for all of a batch's windows."""
+
+    qkv_weight: torch.Tensor
+    qkv_bias: torch.Tensor
+    join_weight: torch.Tensor
+    position_bias: torch.Tensor
+
+
 class WindowAttention(nn.Module):
-    """Takes ``(B, windows, 64, C)`` tokens. A subclass gives the queries, keys, values and position bias."""
+    """Takes ``(windows, 64, C)`` tokens. A subclass gives the projection, the position bias and any normalisation."""
 
     offset_index: torch.Tensor
 
@@ -47,39 +37,62 @@ class WindowAttention(nn.Module):
         offsets = places[:, None] - places + WINDOW - 1
         self.register_buffer("offset_index", offsets[..., 0] * (2 * WINDOW - 1) + offsets[..., 1], persistent=False)
 
-    def split_heads(self, qkv: torch.Tensor) -> list[torch.Tensor]:
-        """``(B, windows, 64, 3C)`` to three of ``(B, windows, heads, 64, C / heads)``."""
-        batch, windows, tokens, _ = qkv.shape
-        return list(qkv.reshape(batch, windows, tokens, 3, self.heads, -1).permute(3, 0, 1, 4, 2, 5).unbind(0))
-
-    def project(self, windows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Queries, keys and values, scaled so that the plain product of the first two is the logit."""
+    def projection(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The weight and bias that give queries, keys and values."""
         raise NotImplementedError
 
     def bias_by_offset(self) -> torch.Tensor:
         """``(225, heads)``."""
         raise NotImplementedError
 
-    def forward(self, windows: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-        q, k, v = self.project(windows)
-        bias = self.bias_by_offset()[self.offset_index].permute(2, 0, 1)
-        if mask is not None:
-            bias = bias + mask[:, None]
-        weights = (q @ k.transpose(-1, -2) + bias).softmax(-1)
-        return self.join((weights @ v).transpose(2, 3).flatten(3))
+    def normalised(self, q: torch.Tensor, k: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Queries and keys whose plain product is the logit."""
+        return q, k
+
+    def prepared(self) -> Prepared:
+        """Each head gets channels of zeros up to a multiple of 8, which fast kernels need: 30 becomes 32."""
+        weight, bias = self.projection()
+        zeros = -(self.join.in_features // self.heads) % 8
+        dtype = weight.dtype
+        if not torch.jit.is_scripting():
+            kind = weight.device.type
+            dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype
+        return Prepared(
+            F.pad(weight.unflatten(0, [3 * self.heads, -1]), [0, 0, 0, zeros]).flatten(0, 1).to(dtype),
+            F.pad(bias.unflatten(0, [3 * self.heads, -1]), [0, zeros]).flatten().to(dtype),
+            F.pad(self.join.weight.unflatten(1, [self.heads, -1]), [0, zeros]).flatten(1).to(dtype),
+            self.bias_by_offset().t()[None, :, self.offset_index].contiguous().to(dtype),
+        )
+
+    def forward(self, windows: torch.Tensor, weights: Prepared, mask: torch.Tensor | None) -> torch.Tensor:
+        qkv = linear(windows, weights.qkv_weight, weights.qkv_bias)
+        qkv = qkv.unflatten(2, [3, self.heads, -1]).permute(2, 0, 3, 1, 4)
+        bias = weights.position_bias if mask is None else weights.position_bias + mask.to(qkv.dtype)
+        # A CPU's fused kernel gives the bias no gradient, and in bfloat16 it is the slower one.
+        is_fused = not qkv.is_cpu or (qkv.dtype == torch.float32 and not bias.requires_grad)
+        q, k, v = (qkv if is_fused else qkv.contiguous()).unbind(0)
+        q, k = self.normalised(q, k)
+        if is_fused:
+            mixed = F.scaled_dot_product_attention(q, k, v, bias, scale=1.0)
+        else:
+            mixed = (q @ k.transpose(2, 3)).add_(bias).softmax(3) @ v
+        return linear(mixed.transpose(1, 2).flatten(2), weights.join_weight, self.join.bias)
 
 
 class TableAttention(WindowAttention):
     """SwinIR: scaled dot products, with a learned bias for each head and offset."""
 
+    scale: torch.Tensor
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads)
         self.qkv = nn.Linear(width, 3 * width)
         self.bias_table = nn.Parameter(nn.init.trunc_normal_(torch.empty((2 * WINDOW - 1) ** 2, heads), std=0.02))
+        scale = torch.tensor([(width // heads) ** -0.5, 1, 1]).repeat_interleave(width)  # of the queries alone
+        self.register_buffer("scale", scale, persistent=False)
 
-    def project(self, windows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        q, k, v = self.split_heads(self.qkv(windows))
-        return q * q.shape[-1] ** -0.5, k, v
+    def projection(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.qkv.weight * self.scale[:, None], self.qkv.bias * self.scale
 
     def bias_by_offset(self) -> torch.Tensor:
         return self.bias_table
@@ -100,11 +113,15 @@ class CosineAttention(WindowAttention):
         steps = torch.arange(1.0 - WINDOW, WINDOW)
         self.register_buffer("offsets", log_spaced(torch.cartesian_prod(steps, steps)), persistent=False)
 
-    def project(self, windows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        bias = torch.cat([self.q_bias, torch.zeros_like(self.q_bias), self.v_bias])
-        q, k, v = self.split_heads(F.linear(windows, self.qkv.weight, bias))
-        scale = self.log_scale.clamp(max=math.log(100)).exp()
-        return F.normalize(q, dim=-1, eps=1e-6) * scale, F.normalize(k, dim=-1, eps=1e-6), v
+    def projection(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.qkv.weight, torch.cat([self.q_bias, torch.zeros_like(self.q_bias), self.v_bias])
 
     def bias_by_offset(self) -> torch.Tensor:
-        return 16 * self.bias_network(self.offsets).sigmoid()
+        # A softmax ignores what all logits share, and half precision is finer near zero.
+        bias = 16 * self.bias_network(self.offsets).float().sigmoid()
+        return bias - bias.detach().amax(0)
+
+    def normalised(self, q: torch.Tensor, k: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        scale = self.log_scale.clamp(max=math.log(100)).exp()
+        q_length, k_length = [torch.linalg.vector_norm(t.float(), 2, -1, True).clamp(min=1e-6) for t in [q, k]]
+        return (q * (scale / q_length)).to(q.dtype), (k / k_length).to(k.dtype)

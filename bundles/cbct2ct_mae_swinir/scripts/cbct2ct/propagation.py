@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from scripts.cbct2ct.layers import TokenConv, mlp
+from scripts.cbct2ct.layers import Linear, TokenConv, mlp
 
 
 class GroupPropagation(nn.Module):
@@ -19,16 +19,16 @@ class GroupPropagation(nn.Module):
         self.group_tokens = nn.Parameter(nn.init.trunc_normal_(torch.empty(1, groups, width), std=0.02))
         self.group_query = nn.LayerNorm(width)
         self.group_value = nn.LayerNorm(width)
-        self.group_key = nn.Linear(width, width)
+        self.group_key = Linear(width, width)
 
         self.token_norm = nn.LayerNorm(width)
         self.token_mixer = mlp(groups, width // 2)
         self.channel_mixer = nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width))
 
-        self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
-        self.key_value = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width))
-        self.join = nn.Linear(width, width)
-        self.reduce = nn.Linear(2 * width, width)
+        self.query = nn.Sequential(nn.LayerNorm(width), Linear(width, width))
+        self.key_value = nn.Sequential(nn.LayerNorm(width), Linear(width, 2 * width))
+        self.join = Linear(width, width)
+        self.reduce = Linear(2 * width, width)
         self.refine = nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width))
 
         self.smooth = nn.Sequential(TokenConv(width, width, groups=width, bias=False), nn.LayerNorm(width), nn.ReLU())

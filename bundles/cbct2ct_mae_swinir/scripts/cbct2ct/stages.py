@@ -13,7 +13,7 @@ from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.swinir import SwinIR
 from synthct.checks import check_number
 from synthct.errors import Refusal
-from synthct.model import PRETRAINING
+from synthct.model_files import PRETRAINING
 from synthct.slicing import Slicing
 from synthct.training.trainer import SupervisedStage
 from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandShaded

@@ -3,43 +3,73 @@
 from collections.abc import Sequence
 
 import torch
-from monai.networks.layers import DropPath
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from scripts.cbct2ct.attention import WINDOW, CosineAttention, TableAttention, from_windows, shift_mask, to_windows
+from scripts.cbct2ct.attention import CosineAttention, Prepared, TableAttention
 from scripts.cbct2ct.layers import TokenConv, mlp
 from scripts.cbct2ct.propagation import GroupPropagation
 from scripts.cbct2ct.residual import ResidualNetwork
+from scripts.cbct2ct.windows import WINDOW, Chunk, chunks_of
 
 
 class SwinBlock(nn.Module):
-    """Window attention, then an MLP, each as a residual branch. Version 1 normalises before a branch, 2 after."""
+    """Window attention, then an MLP, each as a residual branch. Version 1 normalises before a branch, 2 after.
 
-    def __init__(self, width: int, heads: int, version: int, shifted: bool, drop_path: float) -> None:
+    A window needs no other, so each chunk of windows goes through the whole block while it is in the cache.
+    Where gradients are off, the result overwrites the ``(B, H, W, C)`` tokens that are given.
+    """
+
+    def __init__(self, width: int, heads: int, version: int, drop_path: float) -> None:
         super().__init__()
-        self.window = WINDOW
-        self.shift = WINDOW // 2 if shifted else 0
         self.post_norm = version == 2
         self.attention = (CosineAttention if version == 2 else TableAttention)(width, heads)
         self.attention_norm = nn.LayerNorm(width)
         self.mlp = mlp(width, 2 * width)
         self.mlp_norm = nn.LayerNorm(width)
-        self.drop_path = DropPath(drop_path)
+        self.drop_path = drop_path
 
-    def attend(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        if self.shift > 0:
-            tokens = tokens.roll([-self.shift, -self.shift], [1, 2])
-        windows = self.attention(to_windows(tokens, self.window), mask if self.shift > 0 else None)
-        tokens = from_windows(windows, tokens.shape[1], tokens.shape[2], self.window)
-        return tokens.roll([self.shift, self.shift], [1, 2]) if self.shift > 0 else tokens
-
-    def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def branches(
+        self, windows: torch.Tensor, weights: Prepared, mask: torch.Tensor | None, kept: torch.Tensor | None
+    ) -> torch.Tensor:
+        """The block, for ``(windows, 64, C)`` tokens. ``kept`` has each branch's factor for each window."""
         if self.post_norm:
-            tokens = tokens + self.drop_path(self.attention_norm(self.attend(tokens, mask)))
-            return tokens + self.drop_path(self.mlp_norm(self.mlp(tokens)))
-        tokens = tokens + self.drop_path(self.attend(self.attention_norm(tokens), mask))
-        return tokens + self.drop_path(self.mlp(self.mlp_norm(tokens)))
+            branch = self.attention_norm(self.attention(windows, weights, mask).to(windows.dtype))
+        else:
+            branch = self.attention(self.attention_norm(windows), weights, mask)
+        windows = windows + branch if kept is None else windows.addcmul(branch, kept[0])
+        if self.post_norm:
+            branch = self.mlp_norm(self.mlp(windows).to(windows.dtype))
+        else:
+            branch = self.mlp(self.mlp_norm(windows))
+        return windows + branch if kept is None else windows.addcmul(branch, kept[1])
+
+    def forward(self, tokens: torch.Tensor, chunks: list[Chunk]) -> torch.Tensor:
+        flat, weights = tokens.flatten(0, 2), self.attention.prepared()
+        kept = self.stochastic_depth(tokens, chunks)
+        if not torch.is_grad_enabled():
+            for index, (places, mask) in enumerate(chunks):
+                windows = flat.index_select(0, places.flatten()).unflatten(0, places.shape)
+                flat.index_copy_(0, places.flatten(), self.branches(windows, weights, mask, kept[index]).flatten(0, 1))
+            return flat.view(tokens.shape)
+
+        # One selection for all chunks, since the gradient of each is as large as the batch.
+        order = torch.cat([chunk.places for chunk in chunks])
+        selected = flat.index_select(0, order.flatten()).unflatten(0, order.shape)
+        results = [
+            self.branches(windows, weights, chunks[index].mask, kept[index])
+            for index, windows in enumerate(selected.split([len(chunk.places) for chunk in chunks]))
+        ]
+        return torch.empty_like(flat).index_copy_(0, order.flatten(), torch.cat(results).flatten(0, 1)).view_as(tokens)
+
+    def stochastic_depth(self, tokens: torch.Tensor, chunks: list[Chunk]) -> list[torch.Tensor | None]:
+        """For each chunk, ``kept``. Training drops a branch for a whole slice at a time."""
+        kept: list[torch.Tensor | None] = [None for _ in chunks]
+        if self.training and self.drop_path > 0:
+            by_slice = tokens.new_empty(2, len(tokens), 1, 1).bernoulli_(1 - self.drop_path) / (1 - self.drop_path)
+            for index, chunk in enumerate(chunks):
+                kept[index] = by_slice[:, chunk.places[:, 0] // (tokens.shape[1] * tokens.shape[2])]
+        return kept
 
 
 class ResidualGroup(nn.Module):
@@ -47,26 +77,29 @@ class ResidualGroup(nn.Module):
 
     def __init__(self, width: int, heads: int, version: int, drop_paths: Sequence[float], group_tokens: int) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(
-            SwinBlock(width, heads, version, index % 2 == 1, rate) for index, rate in enumerate(drop_paths)
-        )
+        self.blocks = nn.ModuleList(SwinBlock(width, heads, version, rate) for rate in drop_paths)
         self.conv = TokenConv(width, width)
         self.propagation = GroupPropagation(width, heads, group_tokens) if group_tokens else nn.Identity()
         self.checkpointing = False
 
     @torch.jit.unused
-    def checkpointed(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def checkpointed(self, tokens: torch.Tensor, plain: list[Chunk], shifted: list[Chunk]) -> torch.Tensor:
+        """The reentrant form keeps no graph between the passes. One for each chunk would fragment memory."""
+
+        def on_a_copy(block: nn.Module, tokens: torch.Tensor, chunks: list[Chunk]) -> torch.Tensor:
+            return block(tokens if torch.is_grad_enabled() else tokens.clone(), chunks)
+
         branch = tokens
-        for block in self.blocks:
-            branch = checkpoint(block, branch, mask, use_reentrant=False)
+        for index, block in enumerate(self.blocks):
+            branch = checkpoint(on_a_copy, block, branch, shifted if index % 2 else plain, use_reentrant=True)
         return checkpoint(self.propagation, tokens + self.conv(branch), use_reentrant=False)
 
-    def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        if self.checkpointing and self.training:
-            return self.checkpointed(tokens, mask)
-        branch = tokens
-        for block in self.blocks:
-            branch = block(branch, mask)
+    def forward(self, tokens: torch.Tensor, plain: list[Chunk], shifted: list[Chunk]) -> torch.Tensor:
+        if self.checkpointing and tokens.requires_grad:
+            return self.checkpointed(tokens, plain, shifted)
+        branch = tokens if torch.is_grad_enabled() else tokens.clone()
+        for index, block in enumerate(self.blocks):
+            branch = block(branch, shifted if index % 2 == 1 else plain)
         return self.propagation(tokens + self.conv(branch))
 
 
@@ -100,6 +133,8 @@ class SwinIR(ResidualNetwork):
             raise ValueError(f"the Swin version is 1 or 2, not {version!r}")
         if min(width, heads, *depths) < 1 or width % heads:
             raise ValueError(f"{heads} heads must divide the width of {width}, and depths {depths} be positive")
+        if not 0 <= drop_path < 1:
+            raise ValueError(f"drop_path is a share from 0 to below 1, not {drop_path!r}")
         if global_branch and len(group_tokens) != len(depths):
             raise ValueError(f"group_tokens {group_tokens} needs one number for each of the depths {depths}")
         self.width = width
@@ -123,11 +158,11 @@ class SwinIR(ResidualNetwork):
         return self.stem(padded.permute(0, 2, 3, 1))
 
     def decode(self, shallow: torch.Tensor) -> torch.Tensor:
-        mask = shift_mask(shallow.shape[1], shallow.shape[2], self.multiple, shallow.device)
+        plain, shifted = chunks_of(shallow, False), chunks_of(shallow, True)
         tokens = self.entry_norm(shallow)
         for group in self.groups:
-            tokens = group(tokens, mask)
-        return self.head(self.exit_conv(self.exit_norm(tokens)) + shallow).permute(0, 3, 1, 2)
+            tokens = group(tokens, plain, shifted)
+        return self.head(shallow + self.exit_conv(self.exit_norm(tokens))).permute(0, 3, 1, 2)
 
     def correction(self, padded: torch.Tensor) -> torch.Tensor:
         return self.decode(self.embed(padded))

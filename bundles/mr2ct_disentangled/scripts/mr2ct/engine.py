@@ -5,11 +5,9 @@ from typing import Any
 
 import torch
 from ignite.engine import Engine
-from torch.utils.data import DataLoader
 
 from scripts.mr2ct.game import Game
 from scripts.mr2ct.sampling import Batch, Samples
-from synthct.devices import half_precision
 from synthct.training.monitor import Monitor
 from synthct.training.optimization import gradient_norm
 
@@ -22,7 +20,7 @@ class GameTrainer(Engine):
         stage, options = monitor.stage, monitor.task.options
         self.game: Game = monitor.task.module
         self.monitor, self.device, self.rate = monitor, options.device, stage.learning_rate
-        self.half = half_precision(self.device) if options.mixed_precision else None
+        self.half = options.half(monitor.task.network)
         self.players = self.game.players()
         adam = replace(options.optimization, optimizer="adam")  # the discriminators gain nothing from a costlier one
         self.optimizers = Optimizers(
@@ -32,9 +30,9 @@ class GameTrainer(Engine):
             },
             torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16),
         )
-        monitor.attach(self.optimizers)
+        monitor.attach(self, self.optimizers)
         remaining = range(monitor.checkpoint.step * stage.batch_size, len(samples))
-        self.set_data(DataLoader(samples, stage.batch_size, sampler=remaining, num_workers=options.worker_count))
+        self.set_data(options.loader(samples, stage.batch_size, remaining))
         self.state.epoch_length = len(remaining) // stage.batch_size
 
     def _step(self, batch: Batch) -> dict[str, float]:

@@ -3,11 +3,13 @@
 import torch
 from torch import nn
 
+from synthct.layers import conv_kind
+
 
 def conv(inputs: int, outputs: int, kernel: int, stride: int = 1, padding: str = "reflect") -> nn.Conv2d:
     """A convolution that keeps the size, or divides it by its stride."""
     mode = "reflect" if padding == "reflect" and kernel > 1 else "zeros"
-    return nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, padding_mode=mode)  # type: ignore[arg-type]
+    return conv_kind(inputs, outputs)(inputs, outputs, kernel, stride, (kernel - 1) // 2, padding_mode=mode)
 
 
 def norm(channels: int, instance_norm: bool = True) -> nn.Module:

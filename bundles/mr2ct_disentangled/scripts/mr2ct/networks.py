@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from scripts.mr2ct.cyclegan import CycleGan
 from scripts.mr2ct.disentangled import Disentangled
 from scripts.mr2ct.translator import Translator
@@ -16,4 +18,5 @@ def build_network(description: Mapping[str, Any], seed: int = 0) -> Translator:
         check_number(name, description.get(name, 1), 1, most, whole=True)
     check_number("knee_hu", description.get("knee_hu", 0), 0, 10_000)
     check_choice("padding", description.get("padding", "zeros"), ("reflect", "zeros"))
-    return described_network({"disentangled": Disentangled, "cyclegan": CycleGan}, description, seed)
+    network: Translator = described_network({"disentangled": Disentangled, "cyclegan": CycleGan}, description, seed)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

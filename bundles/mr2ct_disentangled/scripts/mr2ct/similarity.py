@@ -15,6 +15,7 @@ class GeometrySimilarity(nn.Module):
     def __init__(self, channels: int, share: float = 0.2) -> None:
         super().__init__()
         self.share = share
+        self.at_once = 256  # positions; the matrix of all pairs would take gigabytes
         self.alpha = nn.Conv2d(channels, max(1, channels // 8), 1)
         self.beta = nn.Conv2d(channels, max(1, channels // 8), 1)
         self.gamma = nn.Conv2d(channels, channels, 1)
@@ -25,9 +26,10 @@ class GeometrySimilarity(nn.Module):
             _tokens(self.beta(features)),
             _tokens(self.gamma(features)),
         )
-        # The fused kernel never holds the matrix of all pairs, but on a CPU it needs one width for all three.
-        zeros = [0, values.shape[-1] - keys.shape[-1]]
-        context = F.scaled_dot_product_attention(F.pad(queries, zeros), F.pad(keys, zeros), values, scale=1.0)
+        if features.is_cpu:  # whose fused kernel needs keys as wide as values, and so twice the work
+            context = torch.cat([(part @ keys.mT).softmax(-1) @ values for part in queries.split(self.at_once, 2)], 2)
+        else:
+            context = F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
         return (1 - self.share) * features + self.share * context[:, 0].transpose(1, 2).reshape(features.shape)
 
 

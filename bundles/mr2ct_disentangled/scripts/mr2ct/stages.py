@@ -23,7 +23,7 @@ from scripts.mr2ct.volumes import Volume
 from synthct import plausibility
 from synthct.checks import check_number
 from synthct.errors import Refusal
-from synthct.model import PRETRAINING
+from synthct.model_files import PRETRAINING
 from synthct.slicing import CubicSlicing
 from synthct.training.monitor import Monitor
 from synthct.training.stage import Scores, Stage, Task
