@@ -4,11 +4,14 @@ The functions here take HU with axial slices along the last axis, and use no fix
 tissue: a voxel is compared with the level of the tissue around it.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import ndimage, optimize, spatial
 
 from synthct.errors import Refusal
 from synthct.geometry import Scan, resize_slices, size_at_spacing
+from synthct.slabs import by_slabs
 
 LEVEL_GRID_MM = 3.0
 LEVEL_SIGMA_MM = 7.0
@@ -17,6 +20,7 @@ DARKEST_LEVEL = 120.0  # above air, so that noise in air is never followed as ti
 FIRM_SHARE = 0.5  # of the local tissue level
 SKIN_SHARE = 0.28  # the skin may fade to this
 FADE_MM = 8.0  # over this distance
+FIRM = 2  # the grade of a voxel that is above both shares
 THINNEST_PART_MM = 5.0  # couch shells, head masks and wires are thinner
 THINNEST_CORE_MM = 18.0  # and couch boards are thinner than this
 SMALLEST_PART_SHARE = 0.02  # of the largest part's volume; an arm is more
@@ -24,15 +28,26 @@ RIM_MM = 4.0
 IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None] & np.array([False, True, False])
 
 
-def relative_density(scan: Scan) -> np.ndarray:
+def unknown_as_air(hu: np.ndarray) -> np.ndarray:
+    """The array itself, if all of it is finite."""
+    return hu if np.isfinite(hu).all() else by_slabs(lambda slab: np.where(np.isfinite(slab), slab, -1000), hu)
+
+
+def relative_density(scan: Scan, then: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
     """Each voxel's height above air, as a share of the soft tissue's height nearby: 0 in air, about 1 in tissue.
 
     The tissue level starts from the clearly bright voxels and follows a gradual darkening outwards,
     but does not cross a sharp edge such as the skin.
+
+    Args:
+        then: Applied to each few slices of the result, of which a caller may need less than the whole.
     """
-    density = np.clip(np.nan_to_num(scan.values, nan=-1000, posinf=-1000, neginf=-1000) + 1000, 0, None)
-    size = size_at_spacing(density.shape, scan.spacing_mm, LEVEL_GRID_MM)
-    coarse = resize_slices(density, size)
+
+    def height(hu: np.ndarray) -> np.ndarray:
+        return (unknown_as_air(hu) + 1000).clip(0)
+
+    size = size_at_spacing(scan.values.shape, scan.spacing_mm, LEVEL_GRID_MM)
+    coarse = by_slabs(lambda hu: resize_slices(height(hu), size), scan.values)
     if not (coarse > 300).any():
         raise Refusal("The scan shows no body: nothing in it is denser than lung. Check that it is the right file.")
     typical = float(np.median(coarse[coarse > 300]))
@@ -41,8 +56,16 @@ def relative_density(scan: Scan) -> np.ndarray:
     seen = _enclosing_disc((coarse > coarse.min() + 1).any(axis=2), np.full(2, LEVEL_GRID_MM))
     air = coarse[seen[..., None] & ~fill_holes(coarse > typical / 2)]
     haze = float(np.median(air)) if air.size else 0.0
-    coarse, typical = np.clip(coarse - haze, 0, 1.2 * (typical - haze)), typical - haze  # bone counts as tissue
 
+    def relative(hu: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+        level = _tissue_level(coarse - haze, typical - haze)
+        return then((height(hu) - haze) / resize_slices(level, hu.shape[:2]))
+
+    return by_slabs(relative, scan.values, coarse)
+
+
+def _tissue_level(coarse: np.ndarray, typical: float) -> np.ndarray:
+    coarse = coarse.clip(0, 1.2 * typical)  # bone counts as tissue
     sigma = (LEVEL_SIGMA_MM / LEVEL_GRID_MM, LEVEL_SIGMA_MM / LEVEL_GRID_MM, 0)
     level = np.full_like(coarse, typical)
     prior = 0.01  # far from any tissue, the level returns to the typical one
@@ -50,30 +73,36 @@ def relative_density(scan: Scan) -> np.ndarray:
         tissue = (coarse > 0.55 * level).astype(np.float32)
         level = ndimage.gaussian_filter(coarse * tissue, sigma) + prior * typical
         level = np.maximum(level / (ndimage.gaussian_filter(tissue, sigma) + prior), DARKEST_LEVEL)
-    density -= haze
-    density /= resize_slices(level, density.shape[:2])
-    return density
+    return level
 
 
 def outline_body(scan: Scan) -> np.ndarray:
     """The body with the gas and lung inside it, without couch or immobilisation, as a boolean array."""
     spacing = scan.spacing_mm[:2]
-    density = ndimage.gaussian_filter(relative_density(scan), (*(0.6 / spacing), 0))
-    tissue = density > FIRM_SHARE
 
+    def graded(density: np.ndarray) -> np.ndarray:
+        density = ndimage.gaussian_filter(density, (*(0.6 / spacing), 0))
+        return (density > SKIN_SHARE).astype(np.uint8) + (density > FIRM_SHARE)
+
+    def with_skin(body: np.ndarray, grades: np.ndarray) -> np.ndarray:
+        tissue = grades == FIRM
+        body = body | (tissue & widened(body, THINNEST_PART_MM / 2, spacing))
+        # Shading fades the skin. A couch is told from that by being thin, or by getting denser again.
+        fading = ~tissue & _opened(grades > 0, THINNEST_PART_MM, spacing)
+        return fill_holes(ndimage.binary_dilation(body, IN_PLANE, max(1, round(FADE_MM / spacing.min())), fading))
+
+    grades = relative_density(scan, graded)
     # Thin shells go first, so that their hollows are not filled; then boards and rails, which are not bulky.
-    solid = fill_holes(_opened(tissue, THINNEST_PART_MM, spacing))
-    core = large_parts(_opened(solid, THINNEST_CORE_MM, spacing))
+    body = by_slabs(lambda slab: fill_holes(_opened(slab == FIRM, THINNEST_PART_MM, spacing)), grades)
+    core = large_parts(by_slabs(lambda slab: _opened(slab, THINNEST_CORE_MM, spacing), body))
     if not core.any():
         raise Refusal(
             f"The scan shows no body: nothing in it is {THINNEST_CORE_MM:g} mm thick. Check that it is the right file."
         )
     # That also shaved the nose, the ears and the skin's corners.
-    body = large_parts(solid & widened(core, 12.0, spacing))
-    body |= tissue & widened(body, THINNEST_PART_MM / 2, spacing)
-    # Shading fades the skin. A couch is told from that by being thin, or by getting denser again.
-    fading = ~tissue & _opened(density > SKIN_SHARE, THINNEST_PART_MM, spacing)
-    body = fill_holes(ndimage.binary_dilation(body, IN_PLANE, max(1, round(FADE_MM / spacing.min())), fading))
+    body &= by_slabs(lambda slab: widened(slab, 12.0, spacing), core)
+    del core
+    body = by_slabs(with_skin, large_parts(body), grades)
     return body | _cavities_cut_open(body, spacing)
 
 
@@ -87,8 +116,10 @@ def _opened(mask: np.ndarray, thickness_mm: float, spacing_mm: np.ndarray) -> np
 
 
 def large_parts(mask: np.ndarray) -> np.ndarray:
-    labels, _ = ndimage.label(mask)
-    volumes = np.bincount(labels.ravel())
+    labels, count = ndimage.label(mask)
+    volumes = np.zeros(count + 1, int)
+    for plane in labels:  # counting makes a copy of twice the size
+        volumes += np.bincount(plane.ravel(), minlength=count + 1)
     volumes[0] = 0
     return (volumes > SMALLEST_PART_SHARE * volumes.max())[labels]
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, optimize, spatial
 
-from synthct.body import IN_PLANE, enclosing_circle
+from synthct.body import IN_PLANE, enclosing_circle, unknown_as_air
 from synthct.geometry import Scan
 
 NEAR_PIXELS, FAR_PIXELS = 1.2, 2.6
@@ -34,11 +34,13 @@ def field_of_view(scan: Scan, flat_back: bool = False) -> np.ndarray:
     Args:
         flat_back: Take a flat back for an edge too. It may be the couch's doing, and so is no sign of truncation.
     """
-    values, spacing = np.nan_to_num(scan.values, nan=-1000, posinf=-1000, neginf=-1000), scan.spacing_mm
+    values, spacing = unknown_as_air(scan.values), scan.spacing_mm
     is_blank = values.min(axis=(0, 1)) == values.max(axis=(0, 1))
     seen = np.broadcast_to(~is_blank, values.shape).copy(order="F")
     fill = min(float(np.median(values[[0, 0, -1, -1], [0, -1, 0, -1]])), -900)
-    data = ((values > fill + 0.5) | (values < fill - 0.5)) & ~is_blank
+    data = values > fill + 0.5
+    data |= values < fill - 0.5
+    data &= ~is_blank
     pixels = {int(k): _outline(data[..., k]) for k in np.flatnonzero(~is_blank)}
     if not (outlines := {k: indices * spacing[:2] for k, indices in pixels.items() if len(indices) > 8}):
         return seen

@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from monai.data import MetaTensor
 from monai.transforms import Compose
 from scipy import ndimage
 
@@ -16,9 +14,8 @@ from synthct.prediction import Step
 from synthct.slicing import Slicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source
-from synthct.transforms.intensity import NormalizeHUd
 from synthct.transforms.outline import OUTSIDE_HU
-from synthct.transforms.pipeline import regridding
+from synthct.transforms.pipeline import to_slices
 from synthct.transforms.tensors import Data, as_scan, as_tensor
 
 MAX_DOUBT = 0.35  # the share of a resampled pixel that may come from voxels that are no fair target
@@ -72,15 +69,12 @@ def _prepare(data: Data, slicing: Slicing, keep_native: bool) -> Prepared:
     affine[:, 3] += affine[:, 2] * shown[0]
     volumes = {key: scan.values[..., shown[0] : shown[-1] + 1] for key, scan in axial.items()}
 
-    scans = [key for key in ("image", "label") if key in volumes]
-    normalised = NormalizeHUd(scans, slicing.window_hu)({key: volumes[key] for key in scans})
-    channels = [np.asarray(normalised[key]) for key in scans]
+    channels: dict[str, np.ndarray] = {key: volumes[key] for key in ("image", "label") if key in volumes}
     if "label" in volumes:
-        channels.append(volumes["body"] & ~volumes["comparable"])
-    together = MetaTensor(np.stack(channels, dtype=np.float32), affine=torch.tensor(affine))
-    planes = (
-        np.asarray(Compose(regridding(("image",), slicing))({"image": together})["image"]).transpose(3, 0, 1, 2).copy()
-    )
+        channels["doubt"] = volumes["body"] & ~volumes["comparable"]
+    to_planes = Compose(to_slices(slicing, {key: key for key in channels}))
+    done = to_planes({key: as_tensor(Scan(values, affine)) for key, values in channels.items()})
+    planes = np.stack([np.moveaxis(as_scan(done[key]).values, -1, 0) for key in channels], axis=1).copy()
 
     useful = planes[:, 0] > 0
     if "label" in volumes:

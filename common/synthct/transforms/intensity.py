@@ -6,7 +6,7 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, ScaleIntensityRanged
 
 from synthct.calibration import to_hu
-from synthct.transforms.tensors import Data, as_scan, in_order_of
+from synthct.transforms.tensors import Data, as_axial, in_order_of
 
 
 class CorrectAirOffsetd(MapTransform):
@@ -23,7 +23,7 @@ class CorrectAirOffsetd(MapTransform):
     def __call__(self, data: Data) -> Data:
         data = dict(data)
         for key in self.key_iterator(data):
-            data[key] = in_order_of(data[key], to_hu(as_scan(data[key]).oriented(), self.air_value))
+            data[key] = in_order_of(data[key], to_hu(as_axial(data[key]), self.air_value))
         return data
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
@@ -13,7 +12,8 @@ from synthct.calibration import OUTSIDE_HU, require_hu
 from synthct.errors import Refusal
 from synthct.geometry import Scan
 from synthct.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
-from synthct.transforms.tensors import Data, as_scan, in_order_of, with_values
+from synthct.slabs import by_slabs
+from synthct.transforms.tensors import Data, as_axial, as_scan, in_order_of, with_values
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class OutlineBodyd(MapTransform):
 
     def __call__(self, data: Data) -> Data:
         data, image = dict(data), data[self.keys[0]]
-        scan = as_scan(image).oriented()
+        scan = as_axial(image)
         body = mask = self.outline(scan)
         unknown = ~np.isfinite(scan.values)
         if unknown.any() and (count := count_gaps_in_body(unknown, body, scan.spacing_mm)):
@@ -52,7 +52,7 @@ class OutlineBodyd(MapTransform):
                 logger.warning(f"The mask leaves out {left_out:.0%} of the body, which counts as air.")
         data["outline"] = in_order_of(image, Scan(body, scan.affine))
         data[self.mask_key] = in_order_of(image, Scan(mask, scan.affine))
-        data[self.body_key] = in_order_of(image, Scan(mask | body, scan.affine))
+        data[self.body_key] = in_order_of(image, Scan(body if mask is body else mask | body, scan.affine))
         return data
 
 
@@ -66,10 +66,13 @@ class FillOutsided(MapTransform):
     def __call__(self, data: Data) -> Data:
         data = dict(data)
         for key in self.key_iterator(data):
-            values = data[key].as_tensor()
-            kept = data[self.mask_key].as_tensor().to(values.device) & values.isfinite() & (values > OUTSIDE_HU)
-            data[key] = with_values(data[key], torch.where(kept, values, OUTSIDE_HU))
+            values, mask = as_scan(data[key]).values, as_scan(data[self.mask_key]).values
+            data[key] = with_values(data[key], by_slabs(self._filled, values, mask))
         return data
+
+    @staticmethod
+    def _filled(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        return np.where(mask & np.isfinite(values) & (values > OUTSIDE_HU), values, np.float32(OUTSIDE_HU))
 
 
 class MarkComparabled(MapTransform):

@@ -1,64 +1,64 @@
 """To a model's pixel size and back, without losing the scan's own resolution."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import torch
-from monai.config import KeysCollection
-from monai.data import MetaTensor
-from monai.transforms import InvertibleTransform, MapTransform
-from monai.utils import TraceKeys
+from monai.transforms import MapTransform
 from scipy import ndimage
 
 from synthct.body import widened
-from synthct.geometry import Scan, resize_slices, size_at_spacing
-from synthct.transforms.tensors import Data, as_scan, in_order_of, with_values
+from synthct.calibration import OUTSIDE_HU
+from synthct.geometry import Scan, bounding_box, cropped, resize_slices, size_at_spacing
+from synthct.slabs import by_slabs, slabs
+from synthct.slicing import Slicing
+from synthct.transforms.tensors import Data, as_axial, as_scan, with_values
 
 
-class ResampleSlicesd(MapTransform, InvertibleTransform):
-    """Resample the first two axes to about ``spacing_mm``, over the same extent. Slices do not mix.
+def _normalised(hu: np.ndarray, slicing: Slicing) -> np.ndarray:
+    low, high = slicing.window_hu
+    return ((hu - np.float32(low)) / np.float32(high - low)).clip(0, 1)
 
-    Unlike ``Spacingd`` it averages when it shrinks, so that noise and thin bone do not alias.
+
+class ToSlicesd(MapTransform):
+    """Crop to what is not air in ``image``, and resample each axial slice to about the model's pixel size.
+
+    HU become 0..1, and a mask becomes each new pixel's share of it. Unlike ``Spacingd`` this averages when it
+    shrinks, so that noise and thin bone do not alias. ``source`` and ``box`` keep the scan and the crop.
+
+    Args:
+        keys: The key of each result, with that of the volume to make it from.
     """
 
-    def __init__(self, keys: KeysCollection, spacing_mm: float, allow_missing_keys: bool = False) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.spacing_mm = spacing_mm
+    def __init__(self, keys: Mapping[str, str], slicing: Slicing) -> None:
+        super().__init__(tuple(keys.values()))
+        self.results, self.slicing = tuple(keys), slicing
 
     def __call__(self, data: Data) -> Data:
-        data = dict(data)
-        for key in self.key_iterator(data):
-            shape = tuple(data[key].shape[1:3])
-            data[key] = _resized(data[key], size_at_spacing(shape, as_scan(data[key]).spacing_mm, self.spacing_mm))
-            self.push_transform(data[key], orig_size=shape)
-        return data
+        image = as_axial(data["image"])
+        box = bounding_box(image.values > self.slicing.window_hu[0])
+        image = cropped(image, box)
+        size = size_at_spacing(image.values.shape, image.spacing_mm, self.slicing.spacing_mm)
+        to_old = np.diag([*np.divide(image.values.shape[:2], size), 1, 1])
+        to_old[:2, 3] = (to_old.diagonal()[:2] - 1) / 2
 
-    def inverse(self, data: Data) -> Data:
-        data = dict(data)
-        for key in self.key_iterator(data):
-            data[key] = _resized(data[key], self.pop_transform(data[key])[TraceKeys.ORIG_SIZE])
-        return data
+        def resized(values: np.ndarray) -> np.ndarray:
+            return resize_slices(values if values.dtype == bool else _normalised(values, self.slicing), size)
 
-
-def _resized(tensor: MetaTensor, size: tuple[int, int]) -> MetaTensor:
-    resized = with_values(
-        tensor, np.stack([resize_slices(values, size) for values in tensor.as_tensor().cpu().numpy()])
-    )
-    to_old = torch.eye(4, dtype=torch.float64)
-    for axis in range(2):
-        to_old[axis, axis] = tensor.shape[axis + 1] / size[axis]
-        to_old[axis, 3] = (to_old[axis, axis] - 1) / 2
-    resized.affine = tensor.affine.cpu() @ to_old
-    return resized
+        done: Data = {"source": data["image"], "box": torch.tensor([[part.start, part.stop] for part in box])}
+        for result, key in zip(self.results, self.keys, strict=True):
+            done[result] = with_values(data["image"], by_slabs(resized, as_axial(data[key]).values[box]))
+            done[result].affine = torch.from_numpy(image.affine @ to_old)
+        return data | done
 
 
-class RestoreDetaild(MapTransform):
-    """Give a prediction made at a model's pixel size the skin and the strong edges of the scan itself.
+class FromSlicesd(MapTransform):
+    """Bring a prediction back as HU on the grid of ``source``, with that scan's skin and strong edges.
 
-    ``pred`` has three channels that were resampled back to the scan's grid: the network's output, its
-    input, and each pixel's share of body. What resampling took from the input, ``source``, is returned
-    to the output where it stands out from noise, as at gas, bone and markers. Where the scan's pixels
-    are the model's own, the result is the network's output.
+    ``pred`` has three channels on the grid of ``ToSlicesd``: the network's output, its input, and each pixel's
+    share of body. What resampling took from the input is returned to the output where it stands out from noise,
+    as at gas, bone and markers. Where the scan's pixels are the model's own, the result is the network's output.
+    Outside ``mask`` it is air.
     """
 
     NOISE_HU = 80.0  # detail of this height is halved
@@ -66,21 +66,35 @@ class RestoreDetaild(MapTransform):
     SKIN_MM = 2.0  # partial volumes at the outline are no detail
     FLOOR_HU = 80.0  # keeps the gain steady in gas
 
-    def __init__(self, window_hu: Sequence[float]) -> None:
-        super().__init__(("pred", "source", "body"))
-        self.per_hu = 1 / (window_hu[1] - window_hu[0])
+    def __init__(self, slicing: Slicing) -> None:
+        super().__init__(("source", "body", "mask"))
+        self.slicing = slicing
 
     def __call__(self, data: Data) -> Data:
-        source, body = as_scan(data["source"]).oriented(), as_scan(data["body"]).oriented().values
-        output, blurred, share = (
-            Scan(channel, as_scan(data["source"]).affine).oriented().values
-            for channel in data["pred"].as_tensor().cpu().numpy()
+        (low, high), (rows, columns, heights) = self.slicing.window_hu, (slice(*ends) for ends in data["box"].tolist())
+        own = as_scan(data["source"])
+        result = Scan(np.full(own.values.shape, OUTSIDE_HU, np.float32), own.affine)
+        axial = result.oriented(contiguous=False)
+        hu, source, body, mask = (
+            scan.values[..., heights] for scan in (axial, *(as_axial(data[key]) for key in self.keys))
         )
+        channels = data["pred"].as_tensor().cpu().numpy()
+        for part in slabs(hu.shape):
+            enlarged = np.zeros((3, *hu[..., part].shape), np.float32)
+            for whole, channel in zip(enlarged, channels[..., part], strict=True):
+                whole[rows, columns] = resize_slices(channel, whole[rows, columns].shape[:2])
+            output = self._detailed(enlarged, source[..., part], body[..., part], axial.spacing_mm)
+            output = (low + output * (high - low)).clip(max(low, OUTSIDE_HU), high)
+            np.copyto(hu[..., part], output, where=mask[..., part])
+        return {**data, "pred": with_values(data["source"], result.values)}
+
+    def _detailed(self, enlarged: np.ndarray, source: np.ndarray, body: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+        per_hu = 1 / (self.slicing.window_hu[1] - self.slicing.window_hu[0])
+        output, blurred, share = enlarged
         share = share.clip(0.1, 1)  # resampling mixed air into the skin
-        output, blurred, floor = output.clip(0) / share, blurred / share, self.FLOOR_HU * self.per_hu
+        output, blurred, floor = output.clip(0) / share, blurred / share, self.FLOOR_HU * per_hu
 
         gain = np.minimum((output + floor) / (blurred + floor), 3)  # shading dims detail as it dims tissue
-        detail = (source.values - blurred) * gain * ~widened(~body, self.SKIN_MM, source.spacing_mm)
-        power = ndimage.gaussian_filter(detail, (*(self.NOISE_SIGMA_MM / source.spacing_mm[:2]), 0)) ** 2
-        output += detail * power / (power + (self.NOISE_HU * self.per_hu) ** 2)
-        return {**data, "pred": in_order_of(data["source"], Scan(output, source.affine))}
+        detail = (_normalised(source, self.slicing) - blurred) * gain * ~widened(~body, self.SKIN_MM, spacing)
+        power = ndimage.gaussian_filter(detail, (*(self.NOISE_SIGMA_MM / spacing[:2]), 0)) ** 2
+        return output + detail * power / (power + (self.NOISE_HU * per_hu) ** 2)

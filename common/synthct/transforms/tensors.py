@@ -16,6 +16,11 @@ def as_scan(tensor: MetaTensor) -> Scan:
     return Scan(tensor.as_tensor()[0].detach().cpu().numpy(), tensor.affine.cpu().numpy())
 
 
+def as_axial(tensor: MetaTensor) -> Scan:
+    """The same in axial order, without a copy."""
+    return as_scan(tensor).oriented(contiguous=False)
+
+
 def as_tensor(scan: Scan) -> MetaTensor:
     return MetaTensor(torch.from_numpy(np.ascontiguousarray(scan.values))[None], affine=torch.tensor(scan.affine))
 

@@ -8,7 +8,7 @@ from synthct.calibration import OUTSIDE_HU
 from synthct.completion import Voxel, completed
 from synthct.geometry import Scan, bounding_box
 from synthct.transforms.register import Region
-from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
+from synthct.transforms.tensors import Data, as_axial, as_scan, as_tensor, in_order_of
 from synthct.view import SMALLEST_CUT_MM2, field_of_view, find_cut
 
 RIM_MM = 20.0
@@ -25,10 +25,10 @@ class MarkFieldOfViewd(MapTransform):
         self.modality = modality
 
     def __call__(self, data: Data) -> Data:
-        scan, outline, mask = (as_scan(data[key]).oriented() for key in self.keys)
+        scan, outline, mask = (as_axial(data[key]) for key in self.keys)
         seen = np.ones_like(outline.values) if self.modality == "mr" else field_of_view(scan)
         body = outline.values & seen
-        marks = {"view": seen.astype(np.uint8), "mask": mask.values & seen}
+        marks = {"view": seen.view(np.uint8), "mask": mask.values & seen}
         return {
             **data,
             **{key: in_order_of(data["mask"], Scan(values, scan.affine)) for key, values in marks.items()},
