@@ -220,7 +220,7 @@ def test_a_run_never_overwrites_another(train, cohort, finished_run, tmp_path):
         ({"stages": "[finetune_l1,pretrain]"}, "in the order"),
         ({"stages": "l1"}, "Choose from"),
         ({"network": "@cnn"}, "needs a Swin network"),
-        ({"vgg_file": "absent.safetensors"}, "do not exist"),
+        ({"vgg_file": "absent.safetensors"}, "does not exist"),
         ({"vgg_file": __file__}, "does not hold VGG16"),
     ],
 )

@@ -182,6 +182,9 @@ def _prepare(arguments: argparse.Namespace) -> None:
         raise Refusal("One scan needs its CT. Name that with --ct.")
     if arguments.ct and arguments.key:
         raise Refusal("--key is for a cohort. Leave it out.")
+    from synthct.preflight import check_preparation
+
+    check_preparation(vars(arguments))
     from synthct.preparation.case import Preparer, prepare_case
     from synthct.preparation.raw_cohort import prepare_cohort
 

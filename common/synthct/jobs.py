@@ -1,14 +1,14 @@
-"""Which of a bundle's configs a command runs, and with which settings."""
+"""Which of a bundle's configs a command runs, and with which settings. torch loads once they are checked."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from synthct.devices import choose_device
+from synthct import preflight
 from synthct.files import read_json
+from synthct.settings import Config, checked_settings, read_config
 from synthct.shipped import bundle_dir
 from synthct.training.run_folder import RECORD
-from synthct.workflow import Config, read_config, run_config
 
 DATA = ("dataset_dir", "mr_dir", "ct_dir")
 
@@ -23,7 +23,9 @@ def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], met
         config |= {"model_dirs": list(models)} if models else {}
     else:
         config = read_config(configs / "inference.yaml") | ({"model_dir": models[0]} if models else {})
-    run_config(configs, config | {"input_file": scan, "output_file": output} | settings)
+    config |= {"input_file": scan, "output_file": output} | settings
+    preflight.check_prediction(modality, checked_settings(configs, config))
+    _run(configs, config)
 
 
 def train(
@@ -38,15 +40,25 @@ def train(
     configs = bundle_dir(modality) / "configs"
     config = read_config(configs / "train.yaml")
     earlier = read_json(run / RECORD)["settings"] if settings.get("resume") and (run / RECORD).exists() else {}
+    given = {name: value for path in overlays for name, value in read_config(path).items()}
+    preflight.check_training(modality, checked_settings(configs, config | given | {"output_dir": run} | settings))
     if preset is None and not earlier:
+        from synthct.devices import choose_device
+
         preset = "paper" if choose_device(settings.get("device", "auto")).type == "cuda" else "small"
         logger.info(f"Using the {preset} preset, which suits this machine.")
     if earlier and preset is None and network is None and not overlays:
         config |= earlier
     own = [configs / f"{name}.yaml" for name in (preset, network) if name not in (None, "paper")]
-    for path in (*own, *overlays):
+    for path in own:
         config |= read_config(path)
-    config |= {name: earlier[name] for name in ("minutes", "vgg_file") if name in earlier}
+    config |= given | {name: earlier[name] for name in ("minutes", "vgg_file") if name in earlier}
     if any(name in settings for name in DATA):  # the data is given again, perhaps in another way
         config |= {name: None for name in DATA if name in earlier}
-    run_config(configs, config | {"output_dir": run} | settings)
+    _run(configs, config | {"output_dir": run} | settings)
+
+
+def _run(configs: Path, config: Config) -> None:
+    from synthct.workflow import run_config
+
+    run_config(configs, config)

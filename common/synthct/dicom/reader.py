@@ -1,5 +1,7 @@
 """A DICOM series as a volume."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +17,22 @@ from synthct.geometry import Scan
 
 def locate(path: Path, choice: str | None = None, option: str = "--series") -> tuple[Stack, Origin]:
     """All that the headers tell of the chosen series."""
+    with _parsing(path):
+        series = choose_series(path, choice, option)
+        stack = stack_slices(path, series.slices())
+        return stack, Origin.of(series, stack)
+
+
+def check_choice_of_series(path: Path, choice: str | None, option: str) -> None:
+    with _parsing(path):
+        choose_series(path, choice, option)
+
+
+@contextmanager
+def _parsing(path: Path) -> Iterator[None]:
     with leniently():
         try:
-            series = choose_series(path, choice, option)
-            stack = stack_slices(path, series.slices())
-            return stack, Origin.of(series, stack)
+            yield
         except (ValueError, TypeError, NotImplementedError):  # pydicom parses a value when it is first used
             raise Refusal(f"{path} has a header with a garbled value. Copy or export the series again.") from None
 

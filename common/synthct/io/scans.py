@@ -29,9 +29,16 @@ def locate_scan(path: Path, series: str | None = None, option: str = "--series")
     if (kind := input_format(path)) == DICOM:
         stack, origin = reader.locate(path, series, option)
         return Located(origin, partial(reader.read, path, stack, origin))
-    if series is not None:
-        raise Refusal(f"{path} is not DICOM, and has no series to choose from. Leave out {option}.")
+    check_scan(path, series, option)
     return Located(None, partial((nifti if kind in NIFTI else itk).read, path))
+
+
+def check_scan(path: Path, series: str | None = None, option: str = "--series") -> None:
+    """Refuse a path and a choice of series that do not name one scan."""
+    if input_format(path) == DICOM:
+        reader.check_choice_of_series(path, series, option)
+    elif series is not None:
+        raise Refusal(f"{path} is not DICOM, and has no series to choose from. Leave out {option}.")
 
 
 def read_scan(path: Path, series: str | None = None) -> Scan:

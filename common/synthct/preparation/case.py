@@ -14,12 +14,13 @@ from synthct.figures import draw_overlay
 from synthct.files import check_output_folder, folder_written_whole, read_json, write_json
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
+from synthct.preparation.places import RECORD
 from synthct.preparation.transforms import PAIR, pairing
 from synthct.transforms.load import locate
 from synthct.transforms.tensors import Data, as_scan
 
 FORMAT_VERSION = 1
-RECORD, PICTURE = "case.json", "overlay.png"
+PICTURE = "overlay.png"
 OWN_FILES = (RECORD, PICTURE, *(f"{role}.nii.gz" for role in ("cbct", "mr", "ct", "mask")))
 
 logger = logging.getLogger(__name__)

@@ -1,25 +1,24 @@
 """Preparing every pair under a folder, into cases whose names identify nobody."""
 
-import csv
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from synthct.cohort import VISIT, scans_below
 from synthct.errors import CasesRefused, FailedCheck, Refusal, plain_errors
-from synthct.files import check_output, csv_text, written_whole
+from synthct.files import csv_text, written_whole
 from synthct.io.formats import scan_stem
-from synthct.preparation.case import RECORD, Preparer, fingerprints_of, read_record
+from synthct.preparation.case import Preparer, fingerprints_of, read_record
+from synthct.preparation.places import KEY_COLUMNS, RECORD, check_places, read_key
 from synthct.transforms.load import locate
 from synthct.transforms.tensors import Data
 
 ROLE_WORD = re.compile(r"(?<![a-z])(?:(?P<cbct>cbct)|(?P<mr>mri?|t[12]w?)|(?P<ct>(?:p|plan|planning)?ct))s?(?![a-z])")
 FILLER = re.compile(r"(?<![a-z])(plan|planning|sim|ref|dicom)(?![a-z])")
 NOT_A_SCAN = re.compile(r"(?<![a-z])(masks?|stable|labels?|seg|sct|rtdose|rtstruct)(?![a-z])")
-KEY_COLUMNS = ("case", "outcome", "scan", "ct")
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ class Pair:
 
 def prepare_cohort(root: Path, output: Path, preparer: Preparer, key_file: Path | None = None) -> None:
     """One case's failure does not stop the others. ``key_file`` gets a table of which scans became which case."""
-    _check_places(root, output, key_file, preparer.overwrite)
+    check_places(root, output, key_file, preparer.overwrite)
     pairs = list(_find_pairs(root, preparer.modality))
     for pair in pairs:
         with _going_on(pair):
@@ -76,32 +75,11 @@ def _going_on(pair: Pair) -> Iterator[None]:
         pair.outcome = "refused"
 
 
-def _check_places(root: Path, output: Path, key_file: Path | None, overwrite: bool) -> None:
-    if output.resolve().is_relative_to(root.resolve()) or root.resolve().is_relative_to(output.resolve()):
-        raise Refusal(f"{output} and {root} lie within each other. Keep prepared cases apart from the raw scans.")
-    check_output(output / RECORD, overwrite=False)
-    if key_file:
-        if key_file.resolve().is_relative_to(output.resolve()):
-            raise Refusal(f"{key_file} would put patients' folder names among the prepared cases. Keep it elsewhere.")
-        check_output(key_file, overwrite or _read_key(key_file) is not None)
-
-
-def _read_key(path: Path) -> list[list[str]] | None:
-    """The rows of a key that we wrote, or None for any other file."""
-    if not path.is_file():
-        return None
-    with path.open(encoding="utf-8-sig", newline="") as file, suppress(UnicodeDecodeError, csv.Error):
-        rows = csv.reader(file)
-        if next(rows, None) == list(KEY_COLUMNS):
-            return list(filter(None, rows))
-    return None
-
-
 def _write_key(path: Path, pairs: list[Pair]) -> None:
     """The rows of other cases stay, since nothing else tells whose those are."""
     rows = [(pair.name, pair.outcome, pair.inputs["image"], pair.inputs.get("ct", "")) for pair in pairs]
     replaced = {"", *(pair.name for pair in pairs)}
-    earlier = [row for row in _read_key(path) or [] if row[0] not in replaced]
+    earlier = [row for row in read_key(path) or [] if row[0] not in replaced]
     with written_whole(path) as staged:
         staged.write_text(csv_text([KEY_COLUMNS, *earlier, *rows]), encoding="utf-8")
 

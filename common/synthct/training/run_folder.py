@@ -37,14 +37,18 @@ class RunFolder:
         path = self.path / stage / RESULT
         return read_json(path) if path.exists() else None
 
-    @contextmanager
-    def claimed(self, stages: Sequence[str], settings: dict[str, Any], resume: bool) -> Iterator[None]:
-        """Hold the folder for this process. If it is refused before any stage begins, the folder is as it was."""
+    def check(self, resume: bool) -> None:
+        """Refuse a folder that cannot take this run, and change nothing."""
         if resume and not self.path.is_dir():
             raise Refusal(f"There is no run at {self.path} to resume. Check the path, or leave out --resume.")
         check_output(self.path / RECORD, overwrite=True)
         if not (self.path / RECORD).exists() and any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise Refusal(f"{self.path} is not empty, and is no run. Choose a new folder.")
+
+    @contextmanager
+    def claimed(self, stages: Sequence[str], settings: dict[str, Any], resume: bool) -> Iterator[None]:
+        """Hold the folder for this process. If it is refused before any stage begins, the folder is as it was."""
+        self.check(resume)
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         try:

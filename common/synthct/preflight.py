@@ -1,0 +1,77 @@
+"""What a command can refuse before torch loads, which takes seconds. The job itself checks all of it again."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from synthct.checks import check_number
+from synthct.dicom.identity import Patient
+from synthct.dicom.site import read_site
+from synthct.errors import Refusal, plain_errors
+from synthct.files import check_output_folder
+from synthct.io.scans import check_scan
+from synthct.model_files import find_model
+from synthct.preparation.places import RECORD, check_places
+from synthct.settings import Config, is_reference
+from synthct.training.run_folder import RunFolder
+
+# The settings that have options of their own: the least, the most, and whether they are whole.
+NUMBERS = {
+    "air_value": (-32768, 65535, False),
+    "appearance_codes": (1, math.inf, True),
+    "max_steps": (1, math.inf, True),
+    "min_quality": (0, 1, False),
+    "minutes": (0.01, math.inf, False),
+    "seed": (0, 2**32 - 1, True),
+}
+
+
+def check_prediction(modality: str, settings: Config) -> None:
+    _check_values(settings)
+    for folder in settings.get("model_dirs") or [settings["model_dir"]]:
+        if isinstance(folder, Path):
+            find_model(folder, modality)
+    read_site(settings["site_file"])
+    Patient(*(settings[f"patient_{name}"] for name in ("id", "name", "position"))).stated(None)
+    with plain_errors(settings["input_file"]):
+        _check_scan(settings["input_file"], settings["series"], "--series")
+        _check_scan(settings.get("planning_ct_file"), settings.get("planning_ct_series"), "--ct-series")
+
+
+def check_training(modality: str, settings: Config) -> None:
+    _check_values(settings)
+    if not any(settings.get(name) for name in ("dataset_dir", "mr_dir", "ct_dir", "resume")):
+        raise Refusal(f"No data is given. Pass --data{', or --mr-data and --ct-data' * (modality == 'mr')}.")
+    for name in ("dataset_dir", "mr_dir", "ct_dir", "unlabelled_dir", "split_file", "vgg_file"):
+        if isinstance(path := settings.get(name), Path) and not path.exists():
+            raise Refusal(f"{path} does not exist. Check the path that is given for {name}.")
+    if isinstance(settings["init_dir"], Path) and not settings["resume"]:
+        find_model(settings["init_dir"], modality, purpose=None)
+    if isinstance(settings["output_dir"], Path):
+        RunFolder(settings["output_dir"]).check(settings["resume"])
+
+
+def check_preparation(options: dict[str, Any]) -> None:
+    _check_values(options)
+    scan, ct, output = options["input"], options["ct"], options["output"]
+    if ct is None:
+        check_places(scan, output, options["key"], options["overwrite"])
+        return
+    if not (output / RECORD).is_file():
+        check_output_folder(output, options["overwrite"], (scan, ct))
+    _check_scan(scan, options["series"], "--series")
+    _check_scan(ct, options["ct_series"], "--ct-series")
+
+
+def _check_scan(path: Path | None, series: object, option: str) -> None:
+    if path is not None:
+        check_scan(path, None if series is None else str(series), option)
+
+
+def _check_values(settings: Config) -> None:
+    plain = {name: value for name, value in settings.items() if value is not None and not is_reference(value)}
+    for name in NUMBERS.keys() & plain.keys():
+        check_number(name, plain[name], *NUMBERS[name])
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(plain.get("device", "auto"))):
+        raise Refusal(f"This machine has no device {plain['device']}. Choose from auto, cpu, cuda and cuda:N.")
