@@ -1,0 +1,141 @@
+"""The paper's SwinIR beside the reference, spandrel's, with the same weights: slices of 256², and training steps.
+
+Usage: python benchmarks/speed.py [CASE] [--device cuda]
+
+CASE is a folder with a registered cbct.* and ct.*; by default it is the drawn phantom. The first run installs the
+reference and briefly trains the weights, both into .benchmarks/, which takes about ten minutes more.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.transforms import ResizeWithPadOrCrop
+
+from contestants import Heat
+from measuring import processor, run_synthct
+from synthct.cohort import find_cases
+from synthct.devices import choose_device, has_bfloat16_units
+from synthct.phantom import draw_phantom
+from synthct.shipped import bundle_dir
+from synthct.slicing import Slicing
+
+KEPT = Path(__file__).resolve().parents[1] / ".benchmarks"
+SIDE, CROP, SPAN_HU = 256, 160, 4095
+BRIEFLY = {
+    "stages": "finetune_l1",
+    "l1_steps": 400,
+    "l1_learning_rate": 3e-4,
+    "schedule": "cosine",
+    "warmup_share": 0.1,
+    "crop_pixels": 32,
+    "batch_size": 4,
+    "checkpointing": "false",
+    "validation_slices": 1,
+}
+
+
+def reference_python() -> Path:
+    """spandrel needs torchvision, which brings a torch of its own."""
+    folder = KEPT / "reference"
+    if not (folder / "installed").exists():
+        venv.create(folder, with_pip=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "spandrel==0.4.2"], check=True)
+        (folder / "installed").touch()
+    return folder / "bin/python"
+
+
+def train(case: Path, run: Path, device: str, settings: dict[str, Any]) -> None:
+    options = [f"--set={name}={value}" for name, value in settings.items()] + ["--resume"] * run.exists()
+    run_synthct("train", "cbct", "--data", case, "-o", run, "--preset=paper", f"--device={device}", *options)
+
+
+def slices_of(case: Path, count: int) -> torch.Tensor:
+    """``(count, 1, 256, 256)`` from all along the scan, as prediction gives them to the network."""
+    sys.path.append(str(bundle_dir("cbct")))
+    from scripts.cbct2ct.pipeline import preprocessing
+
+    volume = preprocessing(Slicing(1.0, (-1024, 3071), CROP))({"image": find_cases(case, "cbct")[0].files["cbct"]})
+    volume = ResizeWithPadOrCrop((SIDE, SIDE, -1))(volume["image"]).as_subclass(torch.Tensor)
+    middle_first = (torch.arange(count) / count + 0.5) % 1
+    return volume.permute(3, 0, 1, 2)[(middle_first * volume.shape[-1]).long()].contiguous()
+
+
+class Race:
+    def __init__(self, model: Path, python: Path, device: str, scratch: Path) -> None:
+        self.model, self.python, self.device, self.scratch = model, python, device, scratch
+
+    def run(self, task: str, is_ours: bool, mixed: bool, images: torch.Tensor) -> dict[str, Any]:
+        torch.save(images.clone(), self.scratch / "images.pt")
+        heat = Heat(task, is_ours, mixed, str(self.model), str(self.scratch / "images.pt"), self.device)
+        script, result = Path(__file__).with_name("contestants.py"), self.scratch / "result.pt"
+        python = sys.executable if is_ours else self.python
+        subprocess.run([python, "-Wignore", script, json.dumps(heat), result], check=True)
+        measured = torch.load(result)
+        who = f"{'synthct' if is_ours else 'reference'}, torch {measured['torch']}"
+        half = "autocast" if mixed and not is_ours else str(measured.get("half") or "float32").removeprefix("torch.")
+        return measured | {"each": measured["seconds"] / len(images), "name": f"{who}, {half}"}
+
+
+def row(measured: dict[str, Any], plain: dict[str, Any], flop: float) -> str:
+    line = f"  {measured['name']:42}{measured['each']:8.3f} s {plain['each'] / measured['each']:5.1f}×"
+    line += f"{measured['peak_gb']:6.2f} GB"
+    if rate := measured.get("rate"):
+        line += f", {flop / measured['each'] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+    return line
+
+
+def agreement(measured: dict[str, Any], plain: dict[str, Any], images: torch.Tensor) -> str:
+    count = len(plain["output"])
+    error = SPAN_HU * (measured["output"][:count] - plain["output"]).abs()[images[:count] > 0]
+    words = f"; off by {error.mean():.3f} HU, and {error.quantile(0.999):.2f} at the 99.9th percentile"
+    return words if (slices := measured.get("overflows")) is None else f"{words}; {slices} slices overflow"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("case", type=Path, nargs="?")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--model", type=Path, help="a SwinIR of the paper preset, in place of the brief training")
+    parser.add_argument("--reference-python", type=Path, help="a Python that has spandrel, in place of installing it")
+    arguments = parser.parse_args()
+    device = choose_device(arguments.device)
+    on_gpu, python = device.type == "cuda", arguments.reference_python or reference_python()
+    print(torch.cuda.get_device_name(device) if on_gpu else processor(), flush=True)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        case = arguments.case or draw_phantom().write(Path(scratch, "phantom"))
+        model = arguments.model or KEPT / "models" / case.resolve().name
+        if not (arguments.model or (model / "model.json").exists()):
+            train(case, model, str(device), BRIEFLY)
+        race, images = Race(model, python, str(device), Path(scratch)), slices_of(case, 100 if on_gpu else 8)
+        precisions = [False, True] if on_gpu or has_bfloat16_units() else [False]
+
+        few = images[: 16 if on_gpu else 1]
+        plain = race.run("slices", False, False, few)
+        change = SPAN_HU * (plain["output"] - few).abs()[few > 0].mean()
+        print(f"A slice of {SIDE}² from {case.name}, at {plain['flop'] / 1e6:.1f} MFLOP a pixel.", end=" ")
+        print(f"The network changes the body by {change:.0f} HU.")
+        print(row(plain, plain, 0), flush=True)
+        for is_ours, mixed in [(False, True)] * (True in precisions) + [(True, mixed) for mixed in precisions]:
+            measured = race.run("slices", is_ours, mixed, images if is_ours else few)
+            print(row(measured, plain, plain["flop"] * SIDE**2) + agreement(measured, plain, images), flush=True)
+        print(f"  That last took {measured['seconds']:.1f} s for {len(images)} slices.")
+
+        margin = (SIDE - CROP) // 2
+        crops, flop = images[: 4 if on_gpu else 2, :, margin:-margin, margin:-margin], 3 * plain["flop"] * CROP**2
+        print(f"A crop of {CROP}² in a training step on {len(crops)}, with checkpointing.")
+        steps: list[dict[str, Any]] = []
+        for is_ours, mixed in [(is_ours, mixed) for is_ours in (False, True) for mixed in precisions]:
+            steps.append(race.run("step", is_ours, mixed, crops))
+            print(row(steps[-1], steps[0], flop), flush=True)
+
+
+if __name__ == "__main__":
+    main()
