@@ -77,7 +77,7 @@ def run_reference(heat: Heat, images: torch.Tensor) -> dict[str, Any]:
         with torch.no_grad(), torch.autocast(device.type, half, enabled=heat.mixed):
             outputs.append(torch.cat([network(part).float().cpu() for part in images.split(8)]))
 
-    return {"seconds": timed(work, 2, device), "output": outputs[-1], "flop": counter.get_total_flops() / 64}
+    return {"seconds": timed(work, 1, device), "output": outputs[-1], "flop": counter.get_total_flops() / 64}
 
 
 def run_ours(heat: Heat, images: torch.Tensor) -> dict[str, Any]:
@@ -96,10 +96,10 @@ def run_ours(heat: Heat, images: torch.Tensor) -> dict[str, Any]:
         network.use_checkpointing()
         half = half_precision(device, network) if heat.mixed else None
         with reusing_memory():
-            return {"seconds": timed(stepping(network, images, half), 2, device), "half": half}
+            return {"seconds": timed(stepping(network, images, half), 1, device), "half": half}
 
     inferer, volume, outputs = WholeSliceInferer(heat.mixed), images.cpu().permute(1, 2, 3, 0)[None], []
-    seconds = timed(lambda: outputs.append(inferer(volume, network)), 2, device)
+    seconds = timed(lambda: outputs.append(inferer(volume, network)), 1, device)
     with torch.no_grad(), torch.autocast(device.type, inferer.half, enabled=inferer.half is not None):
         overflows = sum(not network(one[None]).isfinite().all() for one in images) if images.is_cuda else None
     output = outputs[-1][0].permute(3, 0, 1, 2)

@@ -67,11 +67,22 @@ def slices_of(case: Path, count: int) -> torch.Tensor:
     return volume.permute(3, 0, 1, 2)[(middle_first * volume.shape[-1]).long()].contiguous()
 
 
+Result = dict[str, Any]
+
+
 class Race:
     def __init__(self, model: Path, python: Path, device: str, scratch: Path) -> None:
         self.model, self.python, self.device, self.scratch = model, python, device, scratch
 
-    def run(self, task: str, is_ours: bool, mixed: bool, images: torch.Tensor) -> dict[str, Any]:
+    def best_of(self, rounds: int, task: str, entries: list[tuple[bool, bool, torch.Tensor]]) -> list[Result]:
+        """The entries take turns, since a machine's load changes. Each keeps its best time, and the best rate."""
+        turns = [[self._run(task, *entry) for entry in entries] for _ in range(rounds)]
+        return [
+            min(own, key=lambda one: one["each"]) | {"rate": max(one.get("rate", 0) for one in own)}
+            for own in zip(*turns, strict=True)
+        ]
+
+    def _run(self, task: str, is_ours: bool, mixed: bool, images: torch.Tensor) -> Result:
         torch.save(images.clone(), self.scratch / "images.pt")
         heat = Heat(task, is_ours, mixed, str(self.model), str(self.scratch / "images.pt"), self.device)
         script, result = Path(__file__).with_name("contestants.py"), self.scratch / "result.pt"
@@ -80,10 +91,12 @@ class Race:
         measured = torch.load(result)
         who = f"{'synthct' if is_ours else 'reference'}, torch {measured['torch']}"
         half = "autocast" if mixed and not is_ours else str(measured.get("half") or "float32").removeprefix("torch.")
-        return measured | {"each": measured["seconds"] / len(images), "name": f"{who}, {half}"}
+        measured |= {"each": measured["seconds"] / len(images), "name": f"{who}, {half}"}
+        print(f"{measured['name']}: {measured['each']:.3f} s", file=sys.stderr)
+        return measured
 
 
-def row(measured: dict[str, Any], plain: dict[str, Any], flop: float) -> str:
+def row(measured: Result, plain: Result, flop: float) -> str:
     line = f"  {measured['name']:42}{measured['each']:8.3f} s {plain['each'] / measured['each']:5.1f}×"
     line += f"{measured['peak_gb']:6.2f} GB"
     if rate := measured.get("rate"):
@@ -91,7 +104,7 @@ def row(measured: dict[str, Any], plain: dict[str, Any], flop: float) -> str:
     return line
 
 
-def agreement(measured: dict[str, Any], plain: dict[str, Any], images: torch.Tensor) -> str:
+def agreement(measured: Result, plain: Result, images: torch.Tensor) -> str:
     count = len(plain["output"])
     error = SPAN_HU * (measured["output"][:count] - plain["output"]).abs()[images[:count] > 0]
     words = f"; off by {error.mean():.3f} HU, and {error.quantile(0.999):.2f} at the 99.9th percentile"
@@ -104,6 +117,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--model", type=Path, help="a SwinIR of the paper preset, in place of the brief training")
     parser.add_argument("--reference-python", type=Path, help="a Python that has spandrel, in place of installing it")
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
     on_gpu, python = device.type == "cuda", arguments.reference_python or reference_python()
@@ -117,24 +131,26 @@ def main() -> None:
         race, images = Race(model, python, str(device), Path(scratch)), slices_of(case, 100 if on_gpu else 8)
         precisions = [False, True] if on_gpu or has_bfloat16_units() else [False]
 
-        few = images[: 16 if on_gpu else 1]
-        plain = race.run("slices", False, False, few)
-        change = SPAN_HU * (plain["output"] - few).abs()[few > 0].mean()
+        entries = [(is_ours, mixed) for is_ours in (False, True) for mixed in precisions]
+
+        # A trial of half precision is part of our time, so that entry gets a volume.
+        counts = [len(images) if on_gpu or (is_ours and mixed) else 1 + is_ours for is_ours, mixed in entries]
+        plain, *others = race.best_of(
+            arguments.rounds, "slices", [(*entry, images[:count]) for entry, count in zip(entries, counts, strict=True)]
+        )
+        change = SPAN_HU * (plain["output"][0] - images[0]).abs()[images[0] > 0].mean()
         print(f"A slice of {SIDE}² from {case.name}, at {plain['flop'] / 1e6:.1f} MFLOP a pixel.", end=" ")
-        print(f"The network changes the body by {change:.0f} HU.")
-        print(row(plain, plain, 0), flush=True)
-        for is_ours, mixed in [(False, True)] * (True in precisions) + [(True, mixed) for mixed in precisions]:
-            measured = race.run("slices", is_ours, mixed, images if is_ours else few)
-            print(row(measured, plain, plain["flop"] * SIDE**2) + agreement(measured, plain, images), flush=True)
-        print(f"  That last took {measured['seconds']:.1f} s for {len(images)} slices.")
+        print(f"The network changes the body by {change:.0f} HU.", row(plain, plain, 0), sep="\n")
+        for measured in others:
+            print(row(measured, plain, plain["flop"] * SIDE**2) + agreement(measured, plain, images))
+        print(f"  That last took {others[-1]['seconds']:.1f} s for {counts[-1]} slices.", flush=True)
 
         margin = (SIDE - CROP) // 2
-        crops, flop = images[: 4 if on_gpu else 2, :, margin:-margin, margin:-margin], 3 * plain["flop"] * CROP**2
-        print(f"A crop of {CROP}² in a training step on {len(crops)}, with checkpointing.")
-        steps: list[dict[str, Any]] = []
-        for is_ours, mixed in [(is_ours, mixed) for is_ours in (False, True) for mixed in precisions]:
-            steps.append(race.run("step", is_ours, mixed, crops))
-            print(row(steps[-1], steps[0], flop), flush=True)
+        crops = images[: 4 if on_gpu else 1, :, margin:-margin, margin:-margin]
+        steps = race.best_of(arguments.rounds, "step", [(*entry, crops) for entry in entries])
+        print(f"A crop of {CROP}² in a training step on {len(crops)}, with checkpointing. Recomputing is not counted.")
+        for measured in steps:
+            print(row(measured, steps[0], 3 * plain["flop"] * CROP**2))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from scripts.cbct2ct.networks import build_network
 from support import read
+from synthct.inferer import WholeSliceInferer
 
 pytestmark = pytest.mark.gpu
 
@@ -25,6 +27,34 @@ def test_the_paper_s_recipe_fits_24_gb_and_its_weights_run_on_the_cpu(
     assert read(tmp_path / "run/model.json")["network"]["width"] == 180
     two_slices = type(phantom.cbct)(phantom.cbct.values[..., 4:6], phantom.cbct.affine)
     assert np.isfinite(predict(two_slices, "--model", tmp_path / "run", "--device", "cpu").values).all()
+
+
+@pytest.mark.parametrize("changes", [{}, {"version": 2, "global_branch": True}])
+def test_the_paper_s_network_does_not_overflow_float16_even_at_metal(changes):
+    network, image = build_network({"name": "swin"} | changes).eval(), torch.rand(2, 1, 64, 72).round()
+
+    with torch.no_grad():
+        expected = network(image)
+        with torch.autocast("cuda", torch.float16):
+            result = network.cuda()(image.cuda()).cpu()
+
+    assert (result - expected).abs().max() < 0.02 * (expected - image).abs().max()
+
+
+def test_inference_goes_on_in_little_memory():
+    network, volume = build_network({"name": "swin", "depths": [2]}).eval().cuda(), torch.rand(1, 1, 256, 256, 8)
+    inferer = WholeSliceInferer(mixed_precision=False)
+    expected = inferer(volume, network)
+    torch.cuda.empty_cache()
+
+    torch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        result = inferer(volume, network)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+    assert inferer.fitting < 8
+    assert torch.allclose(result, expected, atol=5e-3)
 
 
 def test_an_mr_in_mixed_precision_is_close_to_the_cpu(predict_mr, head):

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from synthct.checks import check_number
-from synthct.dicom.identity import Patient
 from synthct.dicom.site import read_site
 from synthct.errors import Refusal, plain_errors
 from synthct.files import check_output_folder
-from synthct.io.scans import check_scan
 from synthct.model_files import find_model
 from synthct.preparation.places import RECORD, check_places
 from synthct.settings import Config, is_reference
@@ -33,6 +31,8 @@ def check_prediction(modality: str, settings: Config) -> None:
         if isinstance(folder, Path):
             find_model(folder, modality)
     read_site(settings["site_file"])
+    from synthct.dicom.identity import Patient  # the paths first: this takes half a second
+
     Patient(*(settings[f"patient_{name}"] for name in ("id", "name", "position"))).stated(None)
     with plain_errors(settings["input_file"]):
         _check_scan(settings["input_file"], settings["series"], "--series")
@@ -65,6 +65,8 @@ def check_preparation(options: dict[str, Any]) -> None:
 
 
 def _check_scan(path: Path | None, series: object, option: str) -> None:
+    from synthct.io.scans import check_scan
+
     if path is not None:
         check_scan(path, None if series is None else str(series), option)
 

@@ -6,7 +6,7 @@ use_masks: true  # each case's own mask.*, where it has one
 model_dir: "$str(@bundle_root) + '/models'"
 air_value: null  # the CBCT's value for air, if it cannot be told
 device: auto
-mixed_precision: true  # on a GPU
+mixed_precision: true  # where the hardware is faster in it
 overwrite: false
 site_file: null  # the equipment attributes of a DICOM result
 

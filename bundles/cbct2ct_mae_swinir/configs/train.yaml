@@ -70,7 +70,7 @@ perceptual_time_share: 0.15
 
 # Machine
 device: auto
-mixed_precision: true  # on a GPU
+mixed_precision: true  # where the hardware is faster in it
 checkpointing: true
 micro_batch_size: 4
 workers: null

@@ -84,7 +84,7 @@ finetune_time_share: 0.18
 
 # Machine
 device: auto
-mixed_precision: true  # on a GPU
+mixed_precision: true  # where the hardware is faster in it
 workers: null
 checkpoint_seconds: 60
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 WINDOW = 8
-VALUES_PER_THREAD = 200_000  # tokens times width: with what a block makes of them, they fit a core's cache
+VALUES_PER_THREAD = 400_000  # tokens times width: fewer cost more calls, and more leave the cache
 
 
 class Chunk(NamedTuple):
