@@ -131,12 +131,13 @@ def timed(work: Callable[[], object], repeats: int, device: torch.device) -> flo
     return least_seconds(finished, repeats + 2)
 
 
-def matrix_rate(dtype: torch.dtype, device: torch.device) -> float:
-    """FLOP/s in a large product, by the faster of the two libraries that torch has for it."""
+def matrix_rates(dtype: torch.dtype, device: torch.device) -> dict[str, float]:
+    """FLOP/s in a large ``a @ b``, and the faster of that and the same product as a convolution."""
     side = 2048 if device.type == "cpu" else 8192
     a, b = torch.randn(2, side, side, device=device).to(dtype)
     ways = [lambda: a @ b, lambda: F.conv2d(a.view(16, 1, -1, side).permute(0, 3, 1, 2), b[..., None, None])]
-    return 2 * side**3 / min(timed(way, 8, device) for way in ways)
+    rates = [2 * side**3 / timed(way, 8, device) for way in ways]
+    return {"matmul_rate": rates[0], "best_rate": max(rates)}
 
 
 def main() -> None:
@@ -146,7 +147,7 @@ def main() -> None:
     result = (run_ours if heat.is_ours else run_reference)(heat, torch.load(heat.images).to(device))
     result["peak_gb"] = peak_gb()
     if heat.is_ours:
-        result["rate"] = matrix_rate(result["half"] or torch.float32, device)
+        result |= matrix_rates(result["half"] or torch.float32, device)
     torch.save(result | {"torch": str(torch.__version__)}, result_file)
 
 

@@ -28,6 +28,7 @@ from synthct.slicing import Slicing
 
 KEPT = Path(__file__).resolve().parents[1] / ".benchmarks"
 SIDE, CROP, SPAN_HU = 256, 160, 4095
+RATES = {"matmul_rate": "a @ b", "best_rate": "the best"}
 BRIEFLY = {
     "stages": "finetune_l1",
     "l1_steps": 400,
@@ -75,10 +76,10 @@ class Race:
         self.model, self.python, self.device, self.scratch = model, python, device, scratch
 
     def best_of(self, rounds: int, task: str, entries: list[tuple[bool, bool, torch.Tensor]]) -> list[Result]:
-        """The entries take turns, since a machine's load changes. Each keeps its best time, and the best rate."""
+        """The entries take turns, since a machine's load changes. Each keeps its best time, and the best rates."""
         turns = [[self._run(task, *entry) for entry in entries] for _ in range(rounds)]
         return [
-            min(own, key=lambda one: one["each"]) | {"rate": max(one.get("rate", 0) for one in own)}
+            min(own, key=lambda one: one["each"]) | {rate: max(one.get(rate, 0) for one in own) for rate in RATES}
             for own in zip(*turns, strict=True)
         ]
 
@@ -99,8 +100,9 @@ class Race:
 def row(measured: Result, plain: Result, flop: float) -> str:
     line = f"  {measured['name']:42}{measured['each']:8.3f} s {plain['each'] / measured['each']:5.1f}×"
     line += f"{measured['peak_gb']:6.2f} GB"
-    if rate := measured.get("rate"):
-        line += f", {flop / measured['each'] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+    for key, name in RATES.items():
+        if rate := measured[key]:
+            line += f", {flop / measured['each'] / rate:.0%} of {name} ({rate / 1e9:.0f} GFLOP/s)"
     return line
 
 

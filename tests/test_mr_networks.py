@@ -103,6 +103,15 @@ def test_similarity_s_weights_sum_to_one_at_every_position():
     assert torch.allclose(module(5 * torch.randn(2, 16, 5, 7)), torch.tensor(1.0))
 
 
+def test_similarity_does_not_depend_on_how_many_positions_it_takes_at_once():
+    module, features = GeometrySimilarity(16), torch.randn(2, 16, 5, 7)
+    whole = module(features)
+
+    module.at_once = 8
+
+    assert torch.allclose(module(features), whole, atol=1e-6)
+
+
 def test_similarity_s_worked_number():
     module = GeometrySimilarity(1)
     for layer in (module.alpha, module.beta, module.gamma):

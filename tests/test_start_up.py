@@ -37,6 +37,7 @@ REFUSED = {
     f"{PREDICT} --patient-position up": "Choose from HFS",
     "train cbct --data missing -o run": "does not exist",
     "train cbct --data case -o case": "is no run",
+    "train cbct --data case -o finished": "holds a run already",
     "train mr -o run": "No data is given",
     "train mr --mr-data case --ct-data missing -o run": "does not exist",
     f"{TRAIN} --resume": "no run at",
@@ -61,6 +62,8 @@ def test_help_and_every_bad_path_or_option_are_answered_before_torch_loads(phant
     phantom.write(tmp_path / "case")
     write_model(tmp_path / "model")
     (tmp_path / "empty").mkdir()
+    (tmp_path / "finished/finetune_perceptual").mkdir(parents=True)
+    (tmp_path / "finished/run.json").write_text("{}")
     commands = json.dumps(["--help", *REFUSED])
 
     done = subprocess.run(
@@ -72,4 +75,4 @@ def test_help_and_every_bad_path_or_option_are_answered_before_torch_loads(phant
     assert (status, "predict" in said, loaded) == (0, True, [])
     for (command, cause), (status, said, loaded) in zip(REFUSED.items(), refusals, strict=True):
         assert (status, cause in said, "torch" in loaded) == (2, True, False), (command, said)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["case", "empty", "model"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["case", "empty", "finished", "model"]

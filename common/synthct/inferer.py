@@ -54,8 +54,8 @@ class WholeSliceInferer(SliceInferer):
         self.sw_device = device
         self.sw_batch_size = self.fitting = max(1, BATCH_PIXELS[device.type] // (inputs.shape[2] * inputs.shape[3]))
         with torch.no_grad(), reusing_memory():
-            self.half = self._trusted_half(inputs.as_subclass(torch.Tensor), network, device)
-            result = super().__call__(inputs, lambda slices: self._run(network, slices, self.half))
+            self.half = half = self._trusted_half(inputs.as_subclass(torch.Tensor), network, device)
+            result = super().__call__(inputs, lambda slices: self._run(network, slices, half))
         assert isinstance(result, torch.Tensor)
         return result
 

@@ -49,7 +49,7 @@ def check_training(modality: str, settings: Config) -> None:
     if isinstance(settings["init_dir"], Path) and not settings["resume"]:
         find_model(settings["init_dir"], modality, purpose=None)
     if isinstance(settings["output_dir"], Path):
-        RunFolder(settings["output_dir"]).check(settings["resume"])
+        RunFolder(settings["output_dir"]).check([str(stage) for stage in settings["stages"]], settings["resume"])
 
 
 def check_preparation(options: dict[str, Any]) -> None:

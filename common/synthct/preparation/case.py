@@ -9,6 +9,7 @@ import numpy as np
 
 from synthct import __version__
 from synthct.checks import check_format_version
+from synthct.devices import respect_cpu_quota
 from synthct.errors import FailedCheck, Refusal, plain_errors
 from synthct.figures import draw_overlay
 from synthct.files import check_output_folder, folder_written_whole, read_json, write_json
@@ -52,6 +53,7 @@ class Preparer:
     overwrite: bool = False
 
     def __post_init__(self) -> None:
+        respect_cpu_quota()
         pairing(self.modality, min_quality=self.min_quality)  # refuses a bad setting
 
     def __call__(self, inputs: Data, fingerprints: dict[str, str], folder: Path) -> list[str]:

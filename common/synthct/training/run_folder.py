@@ -37,18 +37,20 @@ class RunFolder:
         path = self.path / stage / RESULT
         return read_json(path) if path.exists() else None
 
-    def check(self, resume: bool) -> None:
+    def check(self, stages: Sequence[str], resume: bool) -> None:
         """Refuse a folder that cannot take this run, and change nothing."""
         if resume and not self.path.is_dir():
             raise Refusal(f"There is no run at {self.path} to resume. Check the path, or leave out --resume.")
         check_output(self.path / RECORD, overwrite=True)
         if not (self.path / RECORD).exists() and any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise Refusal(f"{self.path} is not empty, and is no run. Choose a new folder.")
+        if (self.path / RECORD).exists() and not resume and any((self.path / stage).exists() for stage in stages[-1:]):
+            raise self._taken()
 
     @contextmanager
     def claimed(self, stages: Sequence[str], settings: dict[str, Any], resume: bool) -> Iterator[None]:
         """Hold the folder for this process. If it is refused before any stage begins, the folder is as it was."""
-        self.check(resume)
+        self.check(stages, resume)
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -110,8 +112,11 @@ class RunFolder:
             return earlier | {"settings": settings}
         finished = all(self.result(stage) for stage in earlier["stages"])
         if not finished or len(stages) > 1 or (self.path / stages[0]).exists() or settings.get("init_dir"):
-            raise Refusal(f"{self.path} holds a run already. Choose a new folder, or pass --resume to continue it.")
+            raise self._taken()
         return record | {"follows": earlier["stages"][-1]}
+
+    def _taken(self) -> Refusal:
+        return Refusal(f"{self.path} holds a run already. Choose a new folder, or pass --resume to continue it.")
 
     def _restore(self, earlier: dict[str, Any] | None) -> None:
         self.drop_cache()

@@ -27,7 +27,10 @@ class GeometrySimilarity(nn.Module):
             _tokens(self.gamma(features)),
         )
         if features.is_cpu:  # whose fused kernel needs keys as wide as values, and so twice the work
-            context = torch.cat([(part @ keys.mT).softmax(-1) @ values for part in queries.split(self.at_once, 2)], 2)
+            context = torch.empty_like(values)
+            for first in range(0, queries.shape[2], self.at_once):
+                last = first + self.at_once
+                context[:, :, first:last] = (queries[:, :, first:last] @ keys.mT).softmax(-1) @ values
         else:
             context = F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
         return (1 - self.share) * features + self.share * context[:, 0].transpose(1, 2).reshape(features.shape)
