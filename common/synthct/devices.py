@@ -1,5 +1,7 @@
 """Where a network runs, and in which precision."""
 
+import functools
+
 import joblib
 import torch
 
@@ -31,6 +33,14 @@ def has_bfloat16_units() -> bool:
     # A virtual machine may pass on the flag without the registers that it needs.
     is_usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return is_usable and bool(features.get("amx_bf16") or features.get("avx512_bf16"))
+
+
+@functools.cache
+def packable_types() -> tuple[torch.dtype, ...]:
+    """Those in which oneDNN has fast kernels for this CPU."""
+    if not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")):
+        return ()
+    return (torch.float32, torch.bfloat16) if has_bfloat16_units() else (torch.float32,)
 
 
 def half_precision(device: torch.device, network: torch.nn.Module) -> torch.dtype | None:

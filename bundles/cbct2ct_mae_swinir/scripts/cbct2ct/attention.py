@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from scripts.cbct2ct.layers import linear
+from scripts.cbct2ct.layers import Dense, linear, ready
 from scripts.cbct2ct.windows import WINDOW
 
 
@@ -18,9 +18,8 @@ def log_spaced(offsets: torch.Tensor) -> torch.Tensor:
 class Prepared(NamedTuple):
     """A layer's weights in the form that it computes with, made once for all of a batch's windows."""
 
-    qkv_weight: torch.Tensor
-    qkv_bias: torch.Tensor
-    join_weight: torch.Tensor
+    qkv: Dense
+    join: Dense
     position_bias: torch.Tensor
 
 
@@ -53,19 +52,17 @@ class WindowAttention(nn.Module):
         """Each head gets channels of zeros up to a multiple of 8, which fast kernels need: 30 becomes 32."""
         weight, bias = self.projection()
         zeros = -(self.join.in_features // self.heads) % 8
-        dtype = weight.dtype
-        if not torch.jit.is_scripting():
-            kind = weight.device.type
-            dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype
+        qkv = ready(
+            F.pad(weight.unflatten(0, [3 * self.heads, -1]), [0, 0, 0, zeros]).flatten(0, 1),
+            F.pad(bias.unflatten(0, [3 * self.heads, -1]), [0, zeros]).flatten(),
+        )
+        join = ready(F.pad(self.join.weight.unflatten(1, [self.heads, -1]), [0, zeros]).flatten(1), self.join.bias)
         return Prepared(
-            F.pad(weight.unflatten(0, [3 * self.heads, -1]), [0, 0, 0, zeros]).flatten(0, 1).to(dtype),
-            F.pad(bias.unflatten(0, [3 * self.heads, -1]), [0, zeros]).flatten().to(dtype),
-            F.pad(self.join.weight.unflatten(1, [self.heads, -1]), [0, zeros]).flatten(1).to(dtype),
-            self.bias_by_offset().t()[None, :, self.offset_index].contiguous().to(dtype),
+            qkv, join, self.bias_by_offset().t()[None, :, self.offset_index].contiguous().to(qkv.bias.dtype)
         )
 
     def forward(self, windows: torch.Tensor, weights: Prepared, mask: torch.Tensor | None) -> torch.Tensor:
-        qkv = linear(windows, weights.qkv_weight, weights.qkv_bias)
+        qkv = linear(windows, weights.qkv)
         qkv = qkv.unflatten(2, [3, self.heads, -1]).permute(2, 0, 3, 1, 4)
         bias = weights.position_bias if mask is None else weights.position_bias + mask.to(qkv.dtype)
         # A CPU's fused kernel gives the bias no gradient, and in bfloat16 it is the slower one.
@@ -76,7 +73,7 @@ class WindowAttention(nn.Module):
             mixed = F.scaled_dot_product_attention(q, k, v, bias, scale=1.0)
         else:
             mixed = (q @ k.transpose(2, 3)).add_(bias).softmax(3) @ v
-        return linear(mixed.transpose(1, 2).flatten(2), weights.join_weight, self.join.bias)
+        return linear(mixed.transpose(1, 2).flatten(2), weights.join)
 
 
 class TableAttention(WindowAttention):

@@ -1,14 +1,39 @@
 """Small layers for tokens, whose channels come last."""
 
+from typing import NamedTuple
+
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+from synthct.devices import packable_types
 from synthct.layers import conv_kind
 
 
-def linear(tokens: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    """``F.linear`` for ``(B, N, C)``. A CPU does it as a 1×1 convolution, which is twice as fast on AMD's."""
+class Dense(NamedTuple):
+    """A linear layer's numbers."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+
+def ready(weight: torch.Tensor, bias: torch.Tensor) -> Dense:
+    """For many calls: in the precision of the moment and, for a CPU's prediction, in oneDNN's own layout."""
+    if not torch.jit.is_scripting():
+        kind = weight.device.type
+        if torch.is_autocast_enabled(kind):
+            weight, bias = weight.to(torch.get_autocast_dtype(kind)), bias.to(torch.get_autocast_dtype(kind))
+        is_predicting = not (torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling())
+        if is_predicting and weight.is_cpu and weight.dtype in packable_types():
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 4096)
+    return Dense(weight, bias)
+
+
+def linear(tokens: torch.Tensor, layer: Dense) -> torch.Tensor:
+    """``F.linear`` for ``(B, N, C)``. A CPU does it in oneDNN, which is twice as fast on AMD's."""
+    weight, bias = layer
+    if not torch.jit.is_scripting() and weight.is_mkldnn:
+        return torch.ops.mkldnn._linear_pointwise(tokens.to(weight.dtype), weight, bias, "none", [], "")
     if not tokens.is_cpu:
         return F.linear(tokens, weight, bias)
     return F.conv2d(tokens[:, None].permute(0, 3, 1, 2), weight[:, :, None, None], bias).squeeze(2).transpose(1, 2)
@@ -16,7 +41,7 @@ def linear(tokens: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> to
 
 class Linear(nn.Linear):
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return linear(tokens, self.weight, self.bias)
+        return linear(tokens, Dense(self.weight, self.bias))
 
 
 def mlp(width: int, hidden: int) -> nn.Sequential:

@@ -1,16 +1,24 @@
 """SwinIR in its denoising form, with SwinV2's blocks and group propagation as options."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from scripts.cbct2ct.attention import CosineAttention, Prepared, TableAttention
-from scripts.cbct2ct.layers import TokenConv, mlp
+from scripts.cbct2ct.layers import Dense, TokenConv, linear, mlp, ready
 from scripts.cbct2ct.propagation import GroupPropagation
 from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.windows import WINDOW, Chunk, chunks_of
+
+
+class Weights(NamedTuple):
+    attention: Prepared
+    widen: Dense
+    narrow: Dense
 
 
 class SwinBlock(nn.Module):
@@ -29,23 +37,32 @@ class SwinBlock(nn.Module):
         self.mlp_norm = nn.LayerNorm(width)
         self.drop_path = drop_path
 
+    def prepared(self) -> Weights:
+        """The MLP gets hidden channels of zeros up to a multiple of 32, which is faster: 360 becomes 384."""
+        widen, narrow, zeros = self.mlp[0], self.mlp[2], -self.mlp[0].out_features % 32
+        return Weights(
+            self.attention.prepared(),
+            ready(F.pad(widen.weight, [0, 0, 0, zeros]), F.pad(widen.bias, [0, zeros])),
+            ready(F.pad(narrow.weight, [0, zeros]), narrow.bias),
+        )
+
     def branches(
-        self, windows: torch.Tensor, weights: Prepared, mask: torch.Tensor | None, kept: torch.Tensor | None
+        self, windows: torch.Tensor, weights: Weights, mask: torch.Tensor | None, kept: torch.Tensor | None
     ) -> torch.Tensor:
         """The block, for ``(windows, 64, C)`` tokens. ``kept`` has each branch's factor for each window."""
         if self.post_norm:
-            branch = self.attention_norm(self.attention(windows, weights, mask).to(windows.dtype))
+            branch = self.attention_norm(self.attention(windows, weights.attention, mask).to(windows.dtype))
         else:
-            branch = self.attention(self.attention_norm(windows), weights, mask)
+            branch = self.attention(self.attention_norm(windows), weights.attention, mask)
         windows = windows + branch if kept is None else windows.addcmul(branch, kept[0])
+        branch = windows if self.post_norm else self.mlp_norm(windows)
+        branch = linear(F.gelu(linear(branch, weights.widen)), weights.narrow)
         if self.post_norm:
-            branch = self.mlp_norm(self.mlp(windows).to(windows.dtype))
-        else:
-            branch = self.mlp(self.mlp_norm(windows))
+            branch = self.mlp_norm(branch.to(windows.dtype))
         return windows + branch if kept is None else windows.addcmul(branch, kept[1])
 
     def forward(self, tokens: torch.Tensor, chunks: list[Chunk]) -> torch.Tensor:
-        flat, weights = tokens.flatten(0, 2), self.attention.prepared()
+        flat, weights = tokens.flatten(0, 2), self.prepared()
         kept = self.stochastic_depth(tokens, chunks)
         if not torch.is_grad_enabled():
             for index, (places, mask) in enumerate(chunks):
