@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/training_steps.py [--cbct CASES] [--mr MRS CTS] [--device cuda] [--set NAME=VALUE ...]
 
-Without scans, the drawn phantoms are used. On a GPU, memory is what torch allocated there.
+Without scans, the drawn phantoms are used. On a GPU, memory is what torch allocated there. On a CPU, the
+CBCT paper's batch of 16 is cut to the 4 crops that are in memory at once.
 """
 
 import argparse
@@ -46,6 +47,7 @@ def main() -> None:
         for number, (modality, preset, network, stage, steps) in enumerate(RUNS):
             run, steps = Path(scratch, str(number)), GPU_STEPS if device.type == "cuda" else steps
             settings = [f"stages={stage}", "validation_slices=1", *["keep_failed=true"] * (modality == "mr")]
+            settings += ["batch_size=4"] * ((modality, preset, device.type) == ("cbct", "paper", "cpu"))
             options = [f"--preset={preset}", f"--max-steps={steps}", f"--device={device}"]
             options += [f"--network={network}"] * (preset == "paper")
             options += [f"--set={setting}" for setting in settings + arguments.set]
