@@ -70,6 +70,14 @@ def test_swinir_in_bfloat16_stays_within_1_hu(processor, version):
     assert 0 < error.mean() < 1
 
 
+def test_logits_too_large_for_half_precision_give_the_float32_result(processor):
+    processor("amx_bf16")
+    network = build_network(TINY_SWIN).eval()
+    network.groups[0].blocks[0].attention.bias_table.data += 100
+
+    assert torch.equal(WholeSliceInferer()(VOLUME, network), WholeSliceInferer(mixed_precision=False)(VOLUME, network))
+
+
 def rare_error(slices):
     return slices + (slices > 0.2995) * 30 / 4095
 

@@ -30,7 +30,8 @@ class WindowAttention(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.spare_channels = heads, -(width // heads) % 8
+        self.has_small_logits = False
         self.join = nn.Linear(width, width)
         places = torch.cartesian_prod(torch.arange(WINDOW), torch.arange(WINDOW))
         offsets = places[:, None] - places + WINDOW - 1
@@ -49,12 +50,17 @@ class WindowAttention(nn.Module):
         return q, k
 
     def prepared(self) -> Prepared:
-        """Each head gets channels of zeros up to a multiple of 8, which fast kernels need: 30 becomes 32."""
+        """Each head gets spare channels up to a multiple of 8, which fast kernels need: 30 becomes 32.
+
+        They are 0 in the queries and 1 in the values, where attention leaves the sum of its weights.
+        """
         weight, bias = self.projection()
-        zeros = -(self.join.in_features // self.heads) % 8
+        zeros = self.spare_channels
+        spare = bias.new_zeros(3, self.heads, zeros)
+        spare[2] = 1
         qkv = ready(
             F.pad(weight.unflatten(0, [3 * self.heads, -1]), [0, 0, 0, zeros]).flatten(0, 1),
-            F.pad(bias.unflatten(0, [3 * self.heads, -1]), [0, zeros]).flatten(),
+            torch.cat([bias.view(3, self.heads, -1), spare], 2).flatten(),
         )
         join = ready(F.pad(self.join.weight.unflatten(1, [self.heads, -1]), [0, zeros]).flatten(1), self.join.bias)
         return Prepared(
@@ -71,6 +77,10 @@ class WindowAttention(nn.Module):
         q, k = self.normalised(q, k)
         if is_fused:
             mixed = F.scaled_dot_product_attention(q, k, v, bias, scale=1.0)
+        elif self.has_small_logits and self.spare_channels > 0 and not (self.training or torch.is_grad_enabled()):
+            # Half the cost of a softmax. Should a logit overflow after all, the inferer redoes the slice in float32.
+            mixed = (q @ k.transpose(2, 3)).add_(bias).exp_() @ v
+            mixed = mixed.mul_(mixed[..., -1:].reciprocal())
         else:
             mixed = (q @ k.transpose(2, 3)).add_(bias).softmax(3) @ v
         return linear(mixed.transpose(1, 2).flatten(2), weights.join)
@@ -83,6 +93,7 @@ class TableAttention(WindowAttention):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads)
+        self.has_small_logits = True
         self.qkv = nn.Linear(width, 3 * width)
         self.bias_table = nn.Parameter(nn.init.trunc_normal_(torch.empty((2 * WINDOW - 1) ** 2, heads), std=0.02))
         scale = torch.tensor([(width // heads) ** -0.5, 1, 1]).repeat_interleave(width)  # of the queries alone

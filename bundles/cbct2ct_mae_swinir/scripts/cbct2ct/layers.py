@@ -17,12 +17,17 @@ class Dense(NamedTuple):
     bias: torch.Tensor
 
 
+def working_type(tensor: torch.Tensor) -> torch.dtype:
+    """The type in which mixed precision multiplies it."""
+    if not torch.jit.is_scripting() and torch.is_autocast_enabled(tensor.device.type):
+        return torch.get_autocast_dtype(tensor.device.type)
+    return tensor.dtype
+
+
 def ready(weight: torch.Tensor, bias: torch.Tensor) -> Dense:
     """For many calls: in the precision of the moment and, for a CPU's prediction, in oneDNN's own layout."""
+    weight, bias = weight.to(working_type(weight)), bias.to(working_type(bias))
     if not torch.jit.is_scripting():
-        kind = weight.device.type
-        if torch.is_autocast_enabled(kind):
-            weight, bias = weight.to(torch.get_autocast_dtype(kind)), bias.to(torch.get_autocast_dtype(kind))
         is_predicting = not (torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling())
         if is_predicting and weight.is_cpu and weight.dtype in packable_types():
             weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 4096)

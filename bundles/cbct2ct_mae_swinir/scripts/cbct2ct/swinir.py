@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from scripts.cbct2ct.attention import CosineAttention, Prepared, TableAttention
-from scripts.cbct2ct.layers import Dense, TokenConv, linear, mlp, ready
+from scripts.cbct2ct.layers import Dense, TokenConv, linear, mlp, ready, working_type
 from scripts.cbct2ct.propagation import GroupPropagation
 from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.windows import WINDOW, Chunk, chunks_of
@@ -114,7 +114,9 @@ class ResidualGroup(nn.Module):
     def forward(self, tokens: torch.Tensor, plain: list[Chunk], shifted: list[Chunk]) -> torch.Tensor:
         if self.checkpointing and tokens.requires_grad:
             return self.checkpointed(tokens, plain, shifted)
-        branch = tokens if torch.is_grad_enabled() else tokens.clone()
+        branch = tokens
+        if not torch.is_grad_enabled():  # the blocks overwrite a copy, which on a CPU is in the precision of the moment
+            branch = tokens.to(working_type(tokens) if tokens.is_cpu else tokens.dtype, copy=True)
         for index, block in enumerate(self.blocks):
             branch = block(branch, shifted if index % 2 == 1 else plain)
         return self.propagation(tokens + self.conv(branch))
