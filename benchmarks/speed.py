@@ -120,6 +120,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="a SwinIR of the paper preset, in place of the brief training")
     parser.add_argument("--reference-python", type=Path, help="a Python that has spandrel, in place of installing it")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-training", action="store_true", help="time the slices alone")
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
     on_gpu, python = device.type == "cuda", arguments.reference_python or reference_python()
@@ -146,6 +147,8 @@ def main() -> None:
         for measured in others:
             print(row(measured, plain, plain["flop"] * SIDE**2) + agreement(measured, plain, images))
         print(f"  That last took {others[-1]['seconds']:.1f} s for {counts[-1]} slices.", flush=True)
+        if arguments.no_training:
+            return
 
         margin = (SIDE - CROP) // 2
         crops = images[: 4 if on_gpu else 1, :, margin:-margin, margin:-margin]

@@ -19,8 +19,9 @@ class Dense(NamedTuple):
 
 def working_type(tensor: torch.Tensor) -> torch.dtype:
     """The type in which mixed precision multiplies it."""
-    if not torch.jit.is_scripting() and torch.is_autocast_enabled(tensor.device.type):
-        return torch.get_autocast_dtype(tensor.device.type)
+    if not torch.jit.is_scripting():
+        kind = tensor.device.type
+        return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
     return tensor.dtype
 
 
