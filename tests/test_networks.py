@@ -143,6 +143,15 @@ def test_stochastic_depth_drops_a_branch_for_whole_slices(monkeypatch):
     assert 4 <= is_same.all(1).sum() <= 16  # a quarter lose both branches
 
 
+def test_the_levelled_network_does_not_depend_on_the_scanner_s_gain_and_takes_a_blank_slice():
+    network = build_network({"name": "levelled", "channels": [4, 8, 8]}).eval()
+    image = torch.rand(3, 1, 21, 30) * torch.tensor([0.4, 0.2, 0])[:, None, None, None]
+
+    with torch.no_grad():
+        assert torch.allclose(network(0.55 * image), network(image), atol=1e-5)
+        assert torch.allclose(torch.jit.script(network)(image), network(image), atol=1e-5)
+
+
 def test_checkpointing_leaves_the_gradients_as_they_are():
     image, gradients = torch.rand(3, 1, 16, 16), []
     for checkpointing in (False, True):

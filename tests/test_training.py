@@ -190,8 +190,8 @@ def test_pretraining_needs_no_pairs_but_finetuning_does(train, phantom, tmp_path
     write_scan(tmp_path / "data/b/ct.nrrd", phantom.ct)
     write_scan(tmp_path / "more/any name.nii", small_phantom(seed=5).cbct)
 
-    train(tmp_path / "data", tmp_path / "run").refused("no pair")
-    train(tmp_path / "data", tmp_path / "run", stages="pretrain", unlabelled_dir=tmp_path / "more").ok()
+    train(tmp_path / "data", tmp_path / "run", simulations=0).refused("no pair")
+    train(tmp_path / "data", tmp_path / "run", simulations=0, stages="pretrain", unlabelled_dir=tmp_path / "more").ok()
 
     assert sorted(read(tmp_path / "run/split.json")["cases"]) == ["a", "b", "unlabelled/any name.nii"]
 

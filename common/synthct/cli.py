@@ -13,14 +13,13 @@ from synthct.io.destinations import check_destination
 from synthct.io.formats import file_format, input_format
 from synthct.logs import log_to_stderr
 from synthct.profiles import DEFAULT_PROFILE, PROFILES
-from synthct.shipped import BUNDLES, NETWORKS, bundle_dir
+from synthct.shipped import BUNDLES, NETWORKS, PRESETS, bundle_dir
 
 MODALITIES = list(BUNDLES)
 ONLY_FOR = {
     "air_value": "cbct",
     "vgg_file": "cbct",
     "mr_data": "mr",
-    "ct_data": "mr",
     "appearance_codes": "mr",
     "planning_ct": "cbct",
 }
@@ -109,13 +108,25 @@ def _parser() -> Parser:
     add("--key", type=Path, metavar="CSV", help="for a cohort: write which scans became which case, outside OUT")
     add("--overwrite", action="store_true", help="do cases again that are already there")
 
+    add = command("simulate", _simulate, "make a training pair from a CT alone, with a simulated CBCT")
+    add("input", type=Path, metavar="CT", help=SCAN)
+    add("--series", metavar="NUMBER|UID", help="which of the folder's DICOM series, if it holds several")
+    add("-o", "--output", type=Path, required=True, metavar="CASE", help="the case's folder")
+    add("--seed", type=int, default=0, metavar="N", help="draws the scanner and its faults (default: 0)")
+    add("--severity", type=float, default=1.0, metavar="X", help="multiplies the faults, from 0.1 to 2 (default: 1)")
+    add("--overwrite", action="store_true", help="replace a simulated case that is already there")
+
     add = command("train", _train, "train a model on your own cases")
     add("modality", choices=MODALITIES)
-    add("--data", type=Path, metavar="DIR", help="a folder of cases, or a SynthRAD download; for mr, also loose scans")
+    add("--data", type=Path, metavar="DIR", help="a folder of cases or of loose scans, or a SynthRAD download")
     add("--mr-data", type=Path, metavar="DIR", help="mr: a folder of MRs")
-    add("--ct-data", type=Path, metavar="DIR", help="mr: a folder of CTs, which may be other people's")
+    add("--ct-data", type=Path, metavar="DIR", help="a folder of CTs of any people; cbct simulates CBCTs from them")
     add("-o", "--output", type=Path, required=True, metavar="RUN", help="a new folder; afterwards it is a --model")
-    add("--preset", choices=["small", "paper"], help="(default: paper on a GPU, small on a CPU)")
+    add(
+        "--preset",
+        metavar="NAME",
+        help="small (default on a CPU), paper (on a GPU); cbct: general (as shipped), adapt (from the shipped model)",
+    )
     networks = "; ".join(f"{modality}: {', '.join(names)}" for modality, names in NETWORKS.items())
     add("--network", metavar="NAME", help=f"{networks} (default: the preset's)")
     add("--minutes", type=float, metavar="N", help="fit the whole recipe into this time")
@@ -195,12 +206,24 @@ def _prepare(arguments: argparse.Namespace) -> None:
         prepare_cohort(arguments.input, arguments.output, preparer, arguments.key)
 
 
+def _simulate(arguments: argparse.Namespace) -> None:
+    from synthct.preflight import check_simulation
+
+    _existing(arguments.input)
+    check_simulation(vars(arguments))
+    from synthct.simulation.case import simulate_case
+
+    simulate_case(arguments.input, arguments.series, arguments.output, arguments.seed, arguments.severity)
+
+
 def _train(arguments: argparse.Namespace) -> None:
     settings = _given(arguments, "minutes", "max_steps", "seed", "vgg_file", "air_value", "device", "resume")
     settings |= _given(arguments, dataset_dir="data", mr_dir="mr_data", ct_dir="ct_data")
+    if arguments.preset is not None:
+        check_choice("--preset", arguments.preset, PRESETS[arguments.modality])
     if arguments.network is not None:
         check_choice("--network", arguments.network, NETWORKS[arguments.modality])
-    if arguments.modality == "cbct" and arguments.data is None:
+    if arguments.modality == "cbct" and arguments.data is None and arguments.ct_data is None:
         raise Refusal("No data is given. Pass --data.")
     for assignment in arguments.set:
         name, equals, value = assignment.partition("=")

@@ -14,6 +14,9 @@ from synthct.io.formats import scan_stem, scan_suffix
 
 ROLES = ("cbct", "mr", "ct", "mask")
 NOT_CASES = {"overview", "overviews"}
+NOT_A_SCAN = re.compile(
+    r"mask(?!ed)|(?<![a-z])(labels?|stable|seg|segmentation|rtstruct|rtdose|sct|cbct|roi|gtv|ctv|ptv)(?![a-z])"
+)
 VISIT = re.compile(
     r"(?:^|(?<=[\d_. /-]))[_. -]?(?:fraction|frac|fx|day|week|visit|session|ses|cbct)[_. -]?\d+$", re.IGNORECASE
 )

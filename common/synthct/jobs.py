@@ -7,7 +7,7 @@ from pathlib import Path
 from synthct import preflight
 from synthct.files import read_json
 from synthct.settings import Config, checked_settings, read_config
-from synthct.shipped import bundle_dir
+from synthct.shipped import PRESETS, bundle_dir
 from synthct.training.run_folder import RECORD
 
 DATA = ("dataset_dir", "mr_dir", "ct_dir")
@@ -49,9 +49,8 @@ def train(
         logger.info(f"Using the {preset} preset, which suits this machine.")
     if earlier and preset is None and network is None and not overlays:
         config |= earlier
-    own = [configs / f"{name}.yaml" for name in (preset, network) if name not in (None, "paper")]
-    for path in own:
-        config |= read_config(path)
+    for name in filter(None, (*PRESETS[modality][preset or "paper"], network)):
+        config |= read_config(configs / f"{name}.yaml")
     config |= given | {name: earlier[name] for name in ("minutes", "vgg_file") if name in earlier}
     if any(name in settings for name in DATA):  # the data is given again, perhaps in another way
         config |= {name: None for name in DATA if name in earlier}

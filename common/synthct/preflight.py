@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from synthct import simulation
 from synthct.checks import check_number
 from synthct.dicom.site import read_site
 from synthct.errors import Refusal, plain_errors
@@ -22,6 +23,7 @@ NUMBERS = {
     "min_quality": (0, 1, False),
     "minutes": (0.01, math.inf, False),
     "seed": (0, 2**32 - 1, True),
+    "severity": (0.1, 2, False),
 }
 
 
@@ -62,6 +64,16 @@ def check_preparation(options: dict[str, Any]) -> None:
         check_output_folder(output, options["overwrite"], (scan, ct))
     _check_scan(scan, options["series"], "--series")
     _check_scan(ct, options["ct_series"], "--ct-series")
+
+
+def check_simulation(options: dict[str, Any]) -> None:
+    _check_values(options)
+    output = options["output"]
+    check_output_folder(output, options["overwrite"], [options["input"]])
+    if not (output / simulation.RECORD).is_file() and any(output.glob("*")):
+        raise Refusal(f"{output} holds other files than a simulated case, perhaps real scans. Name a new folder.")
+    simulation.require_tomography()
+    _check_scan(options["input"], options["series"], "--series")
 
 
 def _check_scan(path: Path | None, series: object, option: str) -> None:

@@ -3,6 +3,7 @@
 
 dataset_dir: null
 output_dir: null
+ct_dir: null  # more CTs to simulate CBCTs from, under any names
 unlabelled_dir: null  # more CBCTs and CTs for pretraining, under any names
 split_file: null  # your own split, in place of a drawn one
 init_dir: null  # a model to start from
@@ -26,11 +27,17 @@ validation_slices: 512
 validate_every: 1000
 profile: synthrad2023
 
+# CTs without a CBCT
+simulations: 24  # short CBCTs from each; with 0 they serve only pretraining
+simulated_share: 0.5  # of the crops, beside real pairs
+simulation_dir: null  # keeps them for other runs
+
 # Augmentation
 flips: true
 warp: 0.0
 shading: 0.0
 inserts: 0.0
+imitation: 0.0
 
 # Network
 network: "@swin"
@@ -42,6 +49,7 @@ heads: 6
 group_tokens: [64, 32, 0, 32, 16, 0]
 drop_path: 0.1
 cnn_channels: [64, 128, 256, 512]
+levelled_channels: [16, 48, 80, 112, 144]
 gain: 1.0
 
 # Stages. Each lasts its steps if they are given, and otherwise the epochs.
@@ -92,6 +100,9 @@ cnn:
   name: cnn
   channels: "@cnn_channels"
   gain: "@gain"
+levelled:
+  name: levelled
+  channels: "@levelled_channels"
 network_def:
   _target_: scripts.cbct2ct.networks.build_network
   description: "@network"
@@ -112,6 +123,7 @@ augmentation:
   warp: "@warp"
   shading: "@shading"
   inserts: "@inserts"
+  imitation: "@imitation"
 l1_loss: {_target_: scripts.cbct2ct.losses.masked_l1, _mode_: callable}
 known_stages:
   - _target_: scripts.cbct2ct.stages.Pretraining
@@ -170,6 +182,15 @@ job:
       mask_margin_mm: "@mask_margin_mm"
     validation_share: "@validation_share"
     unlabelled_dir: "@unlabelled_dir"
+    ct_dir: "@ct_dir"
+    simulations:
+      _target_: synthct.training.simulated.Simulations
+      count: "@simulations"
+      share: "@simulated_share"
+      seed: "@seed"
+      folder: "@simulation_dir"
+      minutes: "@minutes"
+      max_steps: "@max_steps"
     split_file: "@split_file"
     anatomy: "@anatomy"
     source: "@data_source"

@@ -42,7 +42,7 @@ def build_cache(
         settings: All that the result depends on besides the files. A case that is cached with the same is not read.
     """
     entries, problems = [], []
-    for source in tqdm(sources, "preparing", unit="case", disable=len(sources) == 1):
+    for source in tqdm(sources, "preparing", unit="case", disable=len(sources) < 2):
         key = json.dumps([source.hashes, settings(source)])
         entry = folder / hashlib.sha256(key.encode()).hexdigest()[:16] / "entry.json"
         try:

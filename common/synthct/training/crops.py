@@ -9,15 +9,16 @@ from torch.utils.data import Dataset
 
 from synthct.training.cache import FULL_SCALE
 from synthct.training.stacks import Stack
+from synthct.transforms.pipeline import BORDER_PIXELS
 
 Crop = dict[str, torch.Tensor]
 
 
 class Crops(Dataset[Crop]):
-    """Square crops around a point in the body, moved as far as needed to lie within their slice.
+    """Square crops around a point in the body, moved as far as needed to show as much of it as they can.
 
     Args:
-        stacks: Each is drawn from equally often.
+        stacks: Each is drawn from equally often, unless they have weights.
         paired: Give ``image``, ``label`` and ``counted``. Otherwise ``image`` alone, from either scan of a pair.
         size: The side in pixels.
         transform: Applied to each crop.
@@ -36,10 +37,16 @@ class Crops(Dataset[Crop]):
 
     def __getitem__(self, index: int) -> Crop:
         random = np.random.default_rng([*self.seed, index])
-        stack = self.stacks[int(random.integers(len(self.stacks)))]
+        weights = np.array([stack.weight or 0 for stack in self.stacks])
+        chosen = (
+            random.choice(len(weights), p=weights / weights.sum()) if weights.any() else random.integers(len(weights))
+        )
+        stack = self.stacks[int(chosen)]
         planes = stack.planes()[random.choice(stack.slices)]
         centres = np.argwhere(planes[0] > 0 if not self.paired else (planes[0] > 0) & (planes[2] > 0))
-        top, left = np.clip(random.choice(centres) - self.size // 2, 0, np.array(planes.shape[1:]) - self.size)
+        flush = centres.min(axis=0) - BORDER_PIXELS, centres.max(axis=0) + 1 + BORDER_PIXELS - self.size
+        corner = np.clip(random.choice(centres) - self.size // 2, np.minimum(*flush), np.maximum(*flush))
+        top, left = np.clip(corner, 0, np.array(planes.shape[1:]) - self.size)
         crop = torch.from_numpy(
             planes[:, None, top : top + self.size, left : left + self.size] / np.float32(FULL_SCALE)
         )

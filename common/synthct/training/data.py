@@ -1,16 +1,18 @@
 """A run's data: found, split and cached."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from synthct.checks import check_given, check_number
 from synthct.errors import Refusal
 from synthct.prediction import Step
+from synthct.simulation import require_tomography
 from synthct.slicing import Slicing
 from synthct.training.patients import find_sources
 from synthct.training.run_folder import CACHE, RunFolder
+from synthct.training.simulated import Simulations
 from synthct.training.split import Split, describe, divide, read_split, split_by_patient
 from synthct.training.stacks import Stack, cache_stacks
 
@@ -66,6 +68,10 @@ class Cohort:
             else:
                 origin = earlier["data"]["source"]
         data = {"source": origin, "patients": patients, "fingerprints": sorted(fingerprints)}
+        data["trained_on_simulations"] = any(s.is_simulated for s in split.train) or bool(
+            earlier and earlier["data"].get("trained_on_simulations")
+        )
+        data["validated_on_simulations"] = any(s.is_simulated for s in split.validation)
         return {"modality": self.modality, "anatomy": anatomy, "data": data}
 
 
@@ -76,15 +82,21 @@ class TrainingData(Cohort):
     Attributes:
         reading: Reads, checks and outlines one case.
         unlabelled_dir: More scans for pretraining, under any names.
+        ct_dir: More CTs to simulate CBCTs from, under any names.
     """
 
-    dataset_dir: Path
+    dataset_dir: Path | None
     reading: Step
     unlabelled_dir: Path | None = None
+    ct_dir: Path | None = None
+    simulations: Simulations = field(default_factory=Simulations)
 
     def split(self, seed: int, needs_pairs: bool) -> Split:
-        check_given("dataset_dir", self.dataset_dir)
-        sources = find_sources(self.dataset_dir, self.modality, self.unlabelled_dir)
+        check_given("dataset_dir", self.dataset_dir or self.ct_dir)
+        sources = find_sources(self.dataset_dir, self.modality, self.unlabelled_dir, self.ct_dir)
+        if self.simulations.count and any(source.is_ct for source in sources):
+            require_tomography(", or set simulations=0 to keep the CTs without a CBCT for pretraining")
+            sources = [replace(source, needs_cbct=source.is_ct) for source in sources]
         split = (
             read_split(self.split_file, sources)
             if self.split_file
@@ -98,9 +110,10 @@ class TrainingData(Cohort):
         self, split: Split, slicing: Slicing, run: RunFolder, needs_pairs: bool
     ) -> tuple[list[Stack], list[Stack]]:
         sources = list({source.name: source for source in split.train + split.validation}.values())
-        train, validation = divide(
-            split, cache_stacks(run.path / CACHE, sources, split.validation, self.reading, slicing)
-        )
+        given = [source for source in sources if not source.needs_cbct]
+        stacks = cache_stacks(run.path / CACHE, given, split.validation, self.reading, slicing)
+        stacks |= self.simulations.stacks([source for source in sources if source.needs_cbct], split, slicing, run)
+        train, validation = divide(split, stacks)
         run.keep_split(describe(split, train, validation))
         counts = [
             f"{counted(sum(len(s.slices) for s in side), 'slice')} of {counted(len(side), 'case')}"
@@ -109,9 +122,12 @@ class TrainingData(Cohort):
         shared = {s.patient for s in split.train} & {s.patient for s in split.validation}
         logger.info(
             f"Training on {counts[0]} ({sum(s.is_paired for s in train)} paired), validating on {counts[1]}."
-            + " There is one patient, so validation is on a held-out slab and is patient-specific." * bool(shared)
+            + " There is one patient to validate on, so validation is on a held-out slab and is patient-specific."
+            * bool(shared)
+            + " Validation is on simulated CBCTs, and flatters the model."
+            * any(s.is_simulated for s in split.validation)
         )
-        return train, validation
+        return self.simulations.weighted(train, sources), validation
 
 
 def counted(count: int, noun: str) -> str:

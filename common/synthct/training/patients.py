@@ -2,10 +2,12 @@
 
 import hashlib
 import re
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from synthct.cohort import ROLES, VISIT, find_cases, scans_below
+from synthct import simulation
+from synthct.cohort import NOT_A_SCAN, ROLES, VISIT, find_cases, scans_below
 from synthct.errors import Refusal
 from synthct.io.formats import WRITABLE, scan_stem, scan_suffix
 from synthct.io.scans import locate_scan
@@ -23,6 +25,7 @@ class Source:
     hashes: dict[str, str]
     is_ct: bool = False  # the image is one, where a method must know that
     patient_ids: frozenset[str] = field(default=frozenset(), repr=False)  # from DICOM; never stored
+    needs_cbct: bool = False  # the image is a CT, from which CBCTs are to be simulated
 
     @property
     def place(self) -> Path:
@@ -32,7 +35,11 @@ class Source:
 
     @property
     def is_paired(self) -> bool:
-        return "label" in self.files
+        return "label" in self.files or self.needs_cbct
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.needs_cbct or ("label" in self.files and (self.files["image"].parent / simulation.RECORD).is_file())
 
     @property
     def region(self) -> str | None:
@@ -40,23 +47,21 @@ class Source:
         return REGIONS.get(self.files["image"].absolute().parent.parent.name)
 
 
-def find_sources(dataset_dir: Path, modality: str, unlabelled_dir: Path | None = None) -> list[Source]:
+def find_sources(
+    dataset_dir: Path | None, modality: str, unlabelled_dir: Path | None = None, ct_dir: Path | None = None
+) -> list[Source]:
     """Every case of ``modality``, paired or not, every CT alone, and every scan under ``unlabelled_dir``.
 
     Cases are one patient's if their folders differ only in a visit, as in ``P7/fraction02`` and
     ``P7/fraction07`` or ``P7_fx2`` and ``P7_fx7``, or if they have the same file of a scan.
     """
-    sources = []
-    for case in find_cases(dataset_dir, modality, "ct"):
-        if modality in case.files:
-            files = case.inputs(image=modality, label="ct", mask="mask")
-        elif case.files.keys() <= {"ct", "mask"}:
-            files = case.inputs(image="ct", mask="mask")
-        else:
-            continue  # the other task of a SynthRAD download
-        sources.append(new_source(case.name, case.folder.relative_to(dataset_dir), files))
-    if not sources:
-        raise Refusal(f"{dataset_dir} holds cases, but none with a {modality.upper()}. Check the folder.")
+    sources = _cases(dataset_dir, modality) if dataset_dir else []
+    if ct_dir is not None:
+        if not (cts := [path for _, paths in scans_below(ct_dir) for path in paths if _may_be_ct(path)]):
+            raise Refusal(f"{ct_dir} holds no CT as DICOM, NIfTI, MetaImage or NRRD. Check the folder.")
+        sources += [_lone_ct(path, ct_dir, "ct/") for path in cts]
+    if repeated := [name for name, count in Counter(source.name for source in sources).items() if count > 1]:
+        raise Refusal(f"Several scans are named {repeated[0]}. Keep one of them, or rename the others.")
 
     if unlabelled_dir is not None:
         scans = [
@@ -72,6 +77,37 @@ def find_sources(dataset_dir: Path, modality: str, unlabelled_dir: Path | None =
             owner = place.parent if scan_stem(path).lower() in (modality, "ct") else place.with_name(scan_stem(path))
             sources.append(new_source(f"unlabelled/{place.as_posix()}", owner, {"image": path}))
     return joined_by_content(sources)
+
+
+def _cases(root: Path, modality: str) -> list[Source]:
+    """The case folders, and the CTs under any other name that lie outside them."""
+    scans = [path for _, paths in scans_below(root) for path in paths]
+    folders = {path.parent for path in scans if scan_stem(path).lower() in ROLES}
+    loose = [path for path in scans if folders.isdisjoint(path.parents) and scan_stem(path).lower() not in ROLES]
+    # Loose CBCTs are pairs in another layout, which must not pass for a folder of CTs.
+    if any(re.search(modality, path.relative_to(root).as_posix(), re.IGNORECASE) for path in loose):
+        loose = []
+    sources = [_lone_ct(path, root) for path in loose if _may_be_ct(path)]
+    for case in find_cases(root, modality, "ct") if folders or not sources else []:
+        place = case.folder.relative_to(root)
+        if modality in case.files:
+            sources.append(new_source(case.name, place, case.inputs(image=modality, label="ct", mask="mask")))
+        elif case.files.keys() <= {"ct", "mask"}:  # and not the other task of a SynthRAD download
+            sources.append(new_source(case.name, place, case.inputs(image="ct", mask="mask"), is_ct=True))
+    if not sources:
+        raise Refusal(f"{root} holds cases, but none with a {modality.upper()}. Check the folder.")
+    return sources
+
+
+def _may_be_ct(path: Path) -> bool:
+    name = scan_stem(path).lower()
+    return not NOT_A_SCAN.search(name) and not re.search(r"(?<![a-z])(mri?|t[12]w?)(?![a-z\d])", name)
+
+
+def _lone_ct(path: Path, root: Path, prefix: str = "") -> Source:
+    place = (path.parent if scan_stem(path).lower() == "ct" and path != root else path).relative_to(root)
+    place = place.with_name(scan_stem(place)) if place.name else place
+    return new_source(f"{prefix}{place.as_posix()}", place, {"image": path}, is_ct=True)
 
 
 def new_source(name: str, place: Path, files: dict[str, Path], is_ct: bool = False) -> Source:

@@ -16,7 +16,7 @@ RECORD, SPLIT, RESULT, CACHE, LOCK = "run.json", "split.json", "result.json", "c
 FREE_ON_RESUME = {
     *("resume", "minutes", "device", "workers", "mixed_precision", "micro_batch_size", "checkpointing"),
     *("checkpoint_seconds", "output_dir", "dataset_dir", "unlabelled_dir", "vgg_file", "split_file", "init_dir"),
-    *("mr_dir", "ct_dir", "keep_failed"),
+    *("mr_dir", "ct_dir", "keep_failed", "simulation_dir"),
 }
 
 

@@ -25,8 +25,9 @@ class Split:
 
 
 def split_by_patient(sources: Sequence[Source], validation_share: float, seed: int) -> Split:
-    """Hold out a share of the patients that have pairs, or of all patients if none has."""
-    eligible = [source for source in sources if source.is_paired] or list(sources)
+    """Hold out a share of the patients that have real pairs; if none has, simulated ones; or else, of all."""
+    paired = [source for source in sources if source.is_paired]
+    eligible = [source for source in paired if not source.is_simulated] or paired or list(sources)
     patients = sorted({source.patient for source in eligible})
     if len(patients) == 1:
         return Split(list(sources), eligible)

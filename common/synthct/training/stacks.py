@@ -25,6 +25,7 @@ NATIVE = ("image", "label", "mask", "body", "comparable")
 @dataclass(frozen=True)
 class Stack(CachedCase):
     affine: list[list[float]]
+    weight: float | None = None  # how often it is drawn from, if not as often as the others
 
     @property
     def heights_mm(self) -> np.ndarray:
@@ -54,14 +55,14 @@ def cache_stacks(
         folder,
         sources,
         lambda source: [asdict(slicing), keeps_native(source)],
-        lambda source: _prepare(reading(dict(source.files)), slicing, keeps_native(source)),
+        lambda source: prepare_stack(reading(dict(source.files)), slicing, keeps_native(source)),
     )
     return {
         s.name: Stack(s.name, path, s.is_paired, **facts) for s, (path, facts) in zip(sources, entries, strict=True)
     }
 
 
-def _prepare(data: Data, slicing: Slicing, keep_native: bool) -> Prepared:
+def prepare_stack(data: Data, slicing: Slicing, keep_native: bool) -> Prepared:
     axial = {key: as_scan(data[key]).oriented() for key in NATIVE if key in data}
     image = axial["image"]
     shown = np.flatnonzero((image.values > OUTSIDE_HU).any(axis=(0, 1)))

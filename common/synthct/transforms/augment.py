@@ -4,10 +4,38 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
+from torch.nn import functional as F
 
 from synthct.geometry import resize_slices
+from synthct.simulation.imitation import imitate
 from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data
+
+
+class RandWarpd(RandomizableTransform, MapTransform):
+    """Turn, stretch and shift square crops alike. It is ten times faster than ``RandAffined`` on crops this small.
+
+    Args:
+        keys: The last is a mask.
+        strength: The largest relative zoom, and the largest rotation in radians.
+    """
+
+    def __init__(self, keys: KeysCollection, strength: float, prob: float) -> None:
+        RandomizableTransform.__init__(self, prob)
+        MapTransform.__init__(self, keys)
+        self.strength = strength
+
+    def __call__(self, data: Data) -> Data:
+        self.randomize(None)
+        if not self._do_transform:
+            return data
+        angle, *rest = self.R.uniform(-self.strength, self.strength, 5)
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        matrix = torch.tensor(np.c_[turn * np.add(rest[:2], 1), np.divide(rest[2:], 2)], dtype=torch.float32)
+        crops = torch.cat([data[key].as_subclass(torch.Tensor) for key in self.keys])[None]
+        warped = F.grid_sample(crops, F.affine_grid(matrix[None], list(crops.shape), False), align_corners=False)[0]
+        warped[-1].round_()
+        return {**data, **dict(zip(self.keys, warped[:, None], strict=True))}
 
 
 class RandShaded(RandomizableTransform, MapTransform):
@@ -32,6 +60,24 @@ class RandShaded(RandomizableTransform, MapTransform):
                 field = resize_slices(self.R.normal(mean, spread, (knots, knots, 1)), data[key].shape[1:])[..., 0]
                 data[key] = (data[key] * torch.from_numpy(np.exp(field))).clamp(0, 1)
         return data
+
+
+class RandImitateCBCTd(RandomizableTransform, MapTransform):
+    """Replace ``image`` by ``label`` with a CBCT's shading, in the cheap form that is fitted to the simulator."""
+
+    def __init__(self, slicing: Slicing, prob: float) -> None:
+        RandomizableTransform.__init__(self, prob)
+        MapTransform.__init__(self, ("image", "label"))
+        self.spacing_mm = slicing.spacing_mm
+        self.per_hu = 1 / (slicing.window_hu[1] - slicing.window_hu[0])
+
+    def __call__(self, data: Data) -> Data:
+        self.randomize(None)
+        image, label = (np.asarray(data[key][0]) for key in self.keys)
+        if not self._do_transform or not (body := image > 0).any():
+            return data
+        density = imitate(((label / self.per_hu - 24) / 1000).clip(0), body, self.spacing_mm, self.R)
+        return {**data, "image": torch.from_numpy((1000 * density + 24) * self.per_hu * body)[None].clamp(max=1)}
 
 
 class RandInsertd(RandomizableTransform, MapTransform):

@@ -49,6 +49,10 @@ class Linear(nn.Linear):
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return linear(tokens, Dense(self.weight, self.bias))
 
+    def padded(self, inputs: int, outputs: int) -> Dense:
+        """Ready, with so many more channels of zeros."""
+        return ready(F.pad(self.weight, [0, inputs, 0, outputs]), F.pad(self.bias, [0, outputs]))
+
 
 def mlp(width: int, hidden: int) -> nn.Sequential:
     return nn.Sequential(Linear(width, hidden), nn.GELU(), Linear(hidden, width))

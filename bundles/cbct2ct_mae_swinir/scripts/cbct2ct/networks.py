@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from scripts.cbct2ct.cnn import ResidualUNet
+from scripts.cbct2ct.levelled import LevelledUNet
 from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.swinir import SwinIR
 from synthct.checks import check_number
 from synthct.model import described_network
 
+NETWORKS = {"swin": SwinIR, "cnn": ResidualUNet, "levelled": LevelledUNet}
+
 
 def build_network(description: Mapping[str, Any], seed: int = 0, checkpointing: bool = False) -> ResidualNetwork:
-    """A network with initial weights. ``description`` has its ``name``, swin or cnn, and its arguments."""
+    """A network with initial weights. ``description`` has its ``name``, one of ``NETWORKS``, and its arguments."""
     check_number("gain", description.get("gain", 1), 0.01, 1000)
-    network: ResidualNetwork = described_network({"swin": SwinIR, "cnn": ResidualUNet}, description, seed)
+    network: ResidualNetwork = described_network(NETWORKS, description, seed)
     if checkpointing:
         network.use_checkpointing()
     return network

@@ -1,10 +1,9 @@
 """The paper's two kinds of stage, and their augmentation."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from monai.transforms import Compose, RandAffined, RandFlipd, RandRotate90d, Transform
+from monai.transforms import Compose, RandFlipd, RandRotate90d, Transform
 from torch import nn
 
 from scripts.cbct2ct.losses import PerceptualLoss
@@ -16,7 +15,7 @@ from synthct.errors import Refusal
 from synthct.model_files import PRETRAINING
 from synthct.slicing import Slicing
 from synthct.training.trainer import SupervisedStage
-from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandShaded
+from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandImitateCBCTd, RandShaded, RandWarpd
 
 
 @dataclass
@@ -50,23 +49,26 @@ def pretraining_augmentation(flips: bool, patch_pixels: int, hidden_share: float
     return Compose([*_flips(["image"]) * flips, HidePatchesd(patch_pixels, hidden_share)])
 
 
-def pair_augmentation(slicing: Slicing, flips: bool, warp: float, shading: float, inserts: float) -> Compose:
-    """The paper's flips and quarter turns, and three more for small cohorts. 0 turns any of those off.
+def pair_augmentation(
+    slicing: Slicing, flips: bool, warp: float, shading: float, inserts: float, imitation: float = 0.0
+) -> Compose:
+    """The paper's flips and quarter turns, and four more for small cohorts. 0 turns any of those off.
 
     Args:
         warp: The largest relative zoom, and the largest rotation in radians.
         shading: The strength of ``RandShaded``.
         inserts: The share of crops that get a drawn pocket of gas, and the share that get a dense spot.
+        imitation: The share of crops whose CBCT is imitated from their CT.
     """
     check_number("warp", warp, 0, 0.5)
     check_number("shading", shading, 0, 1)
     check_number("inserts", inserts, 0, 1)
+    check_number("imitation", imitation, 0, 1)
     keys = ["image", "label", "counted"]
-    steps = _flips(keys) * flips
+    steps: list[Transform] = [RandImitateCBCTd(slicing, imitation)] if imitation else []
+    steps += _flips(keys) * flips
     if warp:
-        shift = math.ceil(slicing.crop_pixels * warp / 4)
-        modes = ("bilinear", "bilinear", "nearest")
-        steps.append(RandAffined(keys, None, 0.7, warp, None, (shift, shift), (warp, warp), modes, "zeros"))
+        steps.append(RandWarpd(keys, warp, 0.7))
     if inserts:
         steps += [RandGasPocketd(slicing, inserts), RandDenseSpotd(slicing, inserts)]
     if shading:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from scripts.cbct2ct.attention import CosineAttention, Prepared, TableAttention
-from scripts.cbct2ct.layers import Dense, TokenConv, linear, mlp, ready, working_type
+from scripts.cbct2ct.layers import Dense, TokenConv, linear, mlp, working_type
 from scripts.cbct2ct.propagation import GroupPropagation
 from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.windows import WINDOW, Chunk, chunks_of
@@ -34,17 +34,13 @@ class SwinBlock(nn.Module):
         self.attention = (CosineAttention if version == 2 else TableAttention)(width, heads)
         self.attention_norm = nn.LayerNorm(width)
         self.mlp = mlp(width, 2 * width)
+        self.spare = -2 * width % 32  # hidden channels of zeros, which are faster: 360 becomes 384
         self.mlp_norm = nn.LayerNorm(width)
         self.drop_path = drop_path
 
     def prepared(self) -> Weights:
-        """The MLP gets hidden channels of zeros up to a multiple of 32, which is faster: 360 becomes 384."""
-        widen, narrow, zeros = self.mlp[0], self.mlp[2], -self.mlp[0].out_features % 32
-        return Weights(
-            self.attention.prepared(),
-            ready(F.pad(widen.weight, [0, 0, 0, zeros]), F.pad(widen.bias, [0, zeros])),
-            ready(F.pad(narrow.weight, [0, zeros]), narrow.bias),
-        )
+        widen, narrow = self.mlp[0].padded(0, self.spare), self.mlp[2].padded(self.spare, 0)  # type: ignore[operator]
+        return Weights(self.attention.prepared(), widen, narrow)
 
     def branches(
         self, windows: torch.Tensor, weights: Weights, mask: torch.Tensor | None, kept: torch.Tensor | None

@@ -6,15 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from synthct.calibration import looks_like_ct
-from synthct.cohort import ROLES, find_cases, scans_below
+from synthct.cohort import NOT_A_SCAN, ROLES, find_cases, scans_below
 from synthct.errors import Refusal, plain_errors
 from synthct.io.formats import scan_stem
 from synthct.io.scans import locate_scan
 from synthct.training.patients import Source, joined_by_content, new_source
 
-NOT_A_SCAN = re.compile(
-    r"mask(?!ed)|(?<![a-z])(labels?|stable|seg|segmentation|rtstruct|rtdose|sct|cbct|roi|gtv|ctv|ptv)(?![a-z])"
-)
 MODALITY_WORD = re.compile(r"(?<![a-z])(?:(?P<ct>p?ct)|mri?|t[12]w?)s?(?![a-z])", re.IGNORECASE)
 
 
