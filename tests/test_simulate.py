@@ -15,7 +15,7 @@ from synthct.simulation.acquisition import Acquisition, draw_acquisition
 from synthct.simulation.case import simulate
 from synthct.simulation.subject import Subject
 from synthct.slicing import Slicing
-from synthct.transforms.augment import RandImitateCBCTd
+from synthct.transforms.imitate import RandImitateCBCTd, RandNarrowViewd
 
 IDEAL = Acquisition(view_mm=270)
 
@@ -225,3 +225,17 @@ def test_the_cheap_form_shades_a_ct_and_keeps_its_anatomy(coarse):
     assert (images[:, ~body] == 0).all()
     assert 80 < 4095 * np.abs(images - label.numpy())[:, body].mean() < 300
     assert np.median([np.corrcoef(image[body], label[body])[0, 1] for image in images]) > 0.7
+
+
+def test_a_narrow_view_cuts_a_trunk_in_both_scans_and_leaves_a_head():
+    x, y = np.indices((100, 100)) * 4 - 198
+    trunk, head = (torch.from_numpy(0.25 * (np.hypot(x / a, y / 130) < 1))[None].float() for a in (190, 90))
+    head[..., :25] = 0
+    transform = RandNarrowViewd(Slicing(4.0, (-1024, 3071), 16), 1.0).set_random_state(0)
+
+    cut, whole = (transform({"image": crop, "label": crop}) for crop in (trunk, head))
+
+    assert torch.equal(cut["image"] > 0, cut["label"] > 0)
+    assert 230 < 4 * (cut["label"][0] > 0).any(1).sum() < 275
+    assert (cut["image"] - cut["label"]).abs().max() > 100 / 4095
+    assert torch.allclose(whole["image"], head)

@@ -16,6 +16,7 @@ warp: 0.1
 shading: 0.08
 inserts: 0.3
 imitation: 0.15
+narrowing: 0.35
 
 batch_size: 16
 micro_batch_size: 16
@@ -23,7 +24,7 @@ optimizer: soap
 schedule: cosine
 warmup_share: 0.03
 l1_learning_rate: 1.5e-3
-l1_steps: 3600
+l1_steps: 2800
 
 checkpointing: false
 checkpoint_seconds: 30

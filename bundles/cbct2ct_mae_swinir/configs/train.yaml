@@ -38,6 +38,7 @@ warp: 0.0
 shading: 0.0
 inserts: 0.0
 imitation: 0.0
+narrowing: 0.0
 
 # Network
 network: "@swin"
@@ -124,6 +125,7 @@ augmentation:
   shading: "@shading"
   inserts: "@inserts"
   imitation: "@imitation"
+  narrowing: "@narrowing"
 l1_loss: {_target_: scripts.cbct2ct.losses.masked_l1, _mode_: callable}
 known_stages:
   - _target_: scripts.cbct2ct.stages.Pretraining

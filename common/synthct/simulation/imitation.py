@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-RIM_MM, HAZE_MM = 12.0, 15.0
+from synthct.simulation.acquisition import HEAD_WIDTH_MM
+
+RIM_MM, HAZE_MM, NARROW_MM = 12.0, 15.0, 280.0
 RIDGE = 1e-4  # some patterns are nearly alike in a small body
 FITTED = "imitation.json"  # written by benchmarks/fit_imitation.py
 
@@ -47,6 +49,31 @@ def imitate(density: np.ndarray, body: np.ndarray, spacing_mm: float, random: np
     noise = random.normal(0, random.uniform(0, 0.05) / spacing_mm, len(shading))
     result[body] = (density[body] + shading + noise).clip(0)
     return result
+
+
+def narrow_view(
+    density: np.ndarray, body: np.ndarray, spacing_mm: float, random: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """A trunk as a full fan cuts it, with a rim that is bright on one side and dark on another; and what is in view.
+
+    A real scanner's rim can be harsher than the simulator's, so these ranges are not fitted to that.
+    """
+    low, high = (np.array([end(np.flatnonzero(body.any(axis))) for axis in (1, 0)]) * spacing_mm for end in (min, max))
+    if (width := (high - low).max()) < HEAD_WIDTH_MM:
+        return density, body
+    # A view that is narrow already keeps its rim.
+    radius, play = (width / 2 + spacing_mm, 0) if width < NARROW_MM else (random.uniform(120, 135), 25)
+    centre = (low + high) / 2 + random.uniform(-play, play, 2)
+    x, y = np.indices(body.shape, np.float32) * spacing_mm - centre[:, None, None].astype(np.float32)
+    depth, angle = radius - np.hypot(x, y), np.arctan2(y, x)
+    mean, once, twice = random.normal(0, (0.6, 1.5, 1))
+    around = np.tanh(
+        mean + once * np.cos(angle - random.uniform(0, 7)) + twice * np.cos(2 * angle - random.uniform(0, 7))
+    )
+    rim = sum(random.uniform(0, 0.8) * np.exp(-depth.clip(0) / random.uniform(*mm)) for mm in ((4, 15), (15, 60)))
+    change, seen = around * rim, body & (depth > 0)
+    shaded = density * np.exp(1.5 * change.clip(max=0)) + np.median(density[body]) * change.clip(0)
+    return (shaded * seen).astype(np.float32), seen
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from monai.transforms import Compose
+from monai.transforms import Compose, Randomizable
 from torch.utils.data import Dataset
 
 from synthct.training.cache import FULL_SCALE
@@ -54,5 +54,8 @@ class Crops(Dataset[Crop]):
             data = dict(zip(("image", "label", "counted"), crop, strict=True))
         else:
             data = {"image": crop[random.integers(1 + stack.is_paired)]}
-        self.transform.set_random_state(int(random.integers(2**32)))
+        state = np.random.RandomState(random.bit_generator)  # Compose would seed one for each step, which is slow
+        for step in self.transform.transforms:
+            if isinstance(step, Randomizable):
+                step.set_random_state(state=state)
         return {key: value.as_subclass(torch.Tensor) for key, value in self.transform(data).items()}

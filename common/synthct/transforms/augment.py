@@ -7,7 +7,6 @@ from monai.transforms import MapTransform, RandomizableTransform
 from torch.nn import functional as F
 
 from synthct.geometry import resize_slices
-from synthct.simulation.imitation import imitate
 from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data
 
@@ -60,24 +59,6 @@ class RandShaded(RandomizableTransform, MapTransform):
                 field = resize_slices(self.R.normal(mean, spread, (knots, knots, 1)), data[key].shape[1:])[..., 0]
                 data[key] = (data[key] * torch.from_numpy(np.exp(field))).clamp(0, 1)
         return data
-
-
-class RandImitateCBCTd(RandomizableTransform, MapTransform):
-    """Replace ``image`` by ``label`` with a CBCT's shading, in the cheap form that is fitted to the simulator."""
-
-    def __init__(self, slicing: Slicing, prob: float) -> None:
-        RandomizableTransform.__init__(self, prob)
-        MapTransform.__init__(self, ("image", "label"))
-        self.spacing_mm = slicing.spacing_mm
-        self.per_hu = 1 / (slicing.window_hu[1] - slicing.window_hu[0])
-
-    def __call__(self, data: Data) -> Data:
-        self.randomize(None)
-        image, label = (np.asarray(data[key][0]) for key in self.keys)
-        if not self._do_transform or not (body := image > 0).any():
-            return data
-        density = imitate(((label / self.per_hu - 24) / 1000).clip(0), body, self.spacing_mm, self.R)
-        return {**data, "image": torch.from_numpy((1000 * density + 24) * self.per_hu * body)[None].clamp(max=1)}
 
 
 class RandInsertd(RandomizableTransform, MapTransform):

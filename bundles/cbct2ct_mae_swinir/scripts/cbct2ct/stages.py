@@ -15,7 +15,8 @@ from synthct.errors import Refusal
 from synthct.model_files import PRETRAINING
 from synthct.slicing import Slicing
 from synthct.training.trainer import SupervisedStage
-from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandImitateCBCTd, RandShaded, RandWarpd
+from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandShaded, RandWarpd
+from synthct.transforms.imitate import RandImitateCBCTd, RandNarrowViewd
 
 
 @dataclass
@@ -50,22 +51,32 @@ def pretraining_augmentation(flips: bool, patch_pixels: int, hidden_share: float
 
 
 def pair_augmentation(
-    slicing: Slicing, flips: bool, warp: float, shading: float, inserts: float, imitation: float = 0.0
+    slicing: Slicing,
+    flips: bool,
+    warp: float,
+    shading: float,
+    inserts: float,
+    imitation: float = 0.0,
+    narrowing: float = 0.0,
 ) -> Compose:
-    """The paper's flips and quarter turns, and four more for small cohorts. 0 turns any of those off.
+    """The paper's flips and quarter turns, and more for small cohorts. 0 turns any of those off.
 
     Args:
         warp: The largest relative zoom, and the largest rotation in radians.
         shading: The strength of ``RandShaded``.
         inserts: The share of crops that get a drawn pocket of gas, and the share that get a dense spot.
         imitation: The share of crops whose CBCT is imitated from their CT.
+        narrowing: The share of crops that are cut to a narrow field of view.
     """
     check_number("warp", warp, 0, 0.5)
     check_number("shading", shading, 0, 1)
     check_number("inserts", inserts, 0, 1)
     check_number("imitation", imitation, 0, 1)
+    check_number("narrowing", narrowing, 0, 1)
     keys = ["image", "label", "counted"]
     steps: list[Transform] = [RandImitateCBCTd(slicing, imitation)] if imitation else []
+    if narrowing:
+        steps.append(RandNarrowViewd(slicing, narrowing))
     steps += _flips(keys) * flips
     if warp:
         steps.append(RandWarpd(keys, warp, 0.7))
