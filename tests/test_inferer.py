@@ -21,7 +21,7 @@ def processor(monkeypatch):
     def have(*features, registers="AVX512"):
         monkeypatch.setattr("torch.cpu.get_capabilities", lambda: dict.fromkeys(features, True))
         monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: registers)
-        monkeypatch.setattr("synthct.devices.LARGE_NETWORK", 10)
+        monkeypatch.setattr("synthct.devices.LARGE_NETWORK", {"training": 10, "prediction": 10})
 
     return have
 

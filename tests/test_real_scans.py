@@ -1,12 +1,14 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
+import catphan
 from mr_head import measure
 from synthct.calibration import looks_like_ct
-from synthct.geometry import Scan
+from synthct.geometry import Scan, cropped
 from synthct.io.scans import read_scan
 
 
@@ -24,7 +26,7 @@ def test_the_shipped_model_on_a_day_that_it_has_not_seen(synthct, fraction07, tm
         for scan in (tmp_path / "sct.nii", fraction07 / "cbct.nii.gz")
     )
     assert uncorrected == pytest.approx(262.0, abs=0.05)
-    assert error <= 75
+    assert error <= 65
 
 
 def test_the_stomach_s_gas_which_the_ct_lacks_stays(predict, fraction07):
@@ -67,3 +69,16 @@ def test_real_mrs_and_cts_are_told_apart_on_any_scale(real_data):
     for path in [*real_data.glob("ct-head/*7.nii.gz"), *real_data.glob("cbct-ct-abdomen/fraction02/c*")]:
         scan = read_scan(path).oriented()
         assert all(looks_like_ct(Scan(scan.values + offset, scan.affine)) for offset in (0, 1000)), path
+
+
+def test_a_catphan_s_inserts_keep_their_order_and_their_edges(predict, real_data, tmp_path):
+    shutil.unpack_archive(real_data / "dicom/catphan-cbct.tar.xz", tmp_path, filter="data")
+    cbct = read_scan(tmp_path / "catphan-cbct").oriented()
+    index = catphan.find_inserts(cbct)[0]
+    cbct = cropped(cbct, (slice(0, None), slice(0, None), slice(index - 3, index + 4)))
+
+    hu, radius, _ = np.transpose(list(catphan.measure(cbct, predict(cbct).values).values()))
+
+    assert (np.diff(hu) > 0).all()
+    # Acrylic is only 25 HU from what lies around it, so its edge is the least sure.
+    assert (np.abs(radius - catphan.INSERT_MM) < np.where(np.equal(catphan.INSERTS, "acrylic"), 1.5, 0.5)).all()

@@ -10,7 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from scripts.cbct2ct import vgg
-from support import STAGES, ball, changed, read, same_weights, small_phantom, snapshot, weights
+from support import BUNDLE, STAGES, ball, changed, read, same_weights, small_phantom, snapshot, weights
 from synthct.geometry import Scan
 from synthct.io import nifti
 from synthct.io.scans import read_scan, write_scan
@@ -282,3 +282,14 @@ def test_a_bad_pair_is_named_and_nothing_is_left(train, cohort, spoil, cause, tm
     train(data, tmp_path / "run").refused("boris", cause)
 
     assert not (tmp_path / "run").exists()
+
+
+def test_the_adapt_preset_starts_from_the_shipped_model(synthct, case, tmp_path):
+    options = ("--preset", "adapt", "--max-steps", 2, "--set", "batch_size=2")
+
+    outcome = synthct("train", "cbct", "--data", case, "-o", tmp_path / "run", *options).ok()
+
+    shipped, tuned = read(BUNDLE / "models/model.json"), read(tmp_path / "run/model.json")
+    assert tuned["training"][-1]["started_from"] == shipped["weights_sha256"]
+    assert shipped["data"]["source"] in tuned["data"]["source"]
+    assert "The weights that it started from score" in outcome.stderr

@@ -7,7 +7,8 @@ import torch
 
 from synthct.errors import Refusal
 
-LARGE_NETWORK = 1_000_000  # weights; with fewer, a CPU spends its time outside the matrix products
+# In weights. With fewer, a CPU trains no faster in bfloat16, or predicts in seconds anyway.
+LARGE_NETWORK = {"training": 1_000_000, "prediction": 4_000_000}
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -43,9 +44,9 @@ def packable_types() -> tuple[torch.dtype, ...]:
     return (torch.float32, torch.bfloat16) if has_bfloat16_units() else (torch.float32,)
 
 
-def half_precision(device: torch.device, network: torch.nn.Module) -> torch.dtype | None:
+def half_precision(device: torch.device, network: torch.nn.Module, task: str = "training") -> torch.dtype | None:
     """The type in which mixed precision is faster than float32, if there is one."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    is_large = sum(parameter.numel() for parameter in network.parameters()) > LARGE_NETWORK
+    is_large = sum(parameter.numel() for parameter in network.parameters()) > LARGE_NETWORK[task]
     return torch.bfloat16 if is_large and has_bfloat16_units() else None

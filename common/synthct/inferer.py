@@ -64,7 +64,7 @@ class WholeSliceInferer(SliceInferer):
         if not self.mixed_precision or not isinstance(network, torch.nn.Module) or volume.numel() < 8 * TRIAL_PIXELS:
             return None
         # float16 has three more bits than bfloat16, and only a GPU is fast in it.
-        half = torch.float16 if device.type == "cuda" else half_precision(device, network)
+        half = torch.float16 if device.type == "cuda" else half_precision(device, network, "prediction")
         if half is None:
             return None
         side = math.isqrt(max(TRIAL_PIXELS, int(TRIAL_SHARE * volume.numel())))
