@@ -20,6 +20,7 @@ from synthct.phantom import draw_head, draw_phantom
 # Modality, preset, network, stage, and steps on a CPU.
 RUNS = [
     ("cbct", "small", "swinir", "finetune_l1", 100),
+    ("cbct", "general", "levelled", "finetune_l1", 100),
     ("mr", "small", "full", "unpaired", 100),
     ("cbct", "paper", "swinir", "finetune_l1", 1),
     ("cbct", "paper", "swinv2_gp", "finetune_l1", 1),

@@ -26,5 +26,6 @@ warmup_share: 0.03
 l1_learning_rate: 1.5e-3
 l1_steps: 2800
 
+workers: 1  # makes crops while the optimiser leaves a core idle
 checkpointing: false
 checkpoint_seconds: 30
