@@ -66,6 +66,15 @@ def _parser() -> Parser:
         add("--registration", type=Path, metavar="FILE", help="a DICOM REG to start from (default: any with the scans)")
         add("--min-quality", type=float, metavar="X", help="the bar for a registration, from 0 to 1")
 
+    def add_recipe(add: Any) -> None:
+        add("--minutes", type=float, metavar="N", help="fit each model's whole recipe into this time")
+        add("--max-steps", type=int, metavar="N", help="cap each stage")
+        add("--seed", type=int, metavar="N")
+        add("--vgg-file", type=Path, metavar="FILE", help="cbct: VGG16 for the perceptual loss (default: download it)")
+        add("--config", type=Path, action="append", default=[], metavar="YAML", help="replaces settings of train.yaml")
+        add("--set", action="append", default=[], metavar="NAME=VALUE", help="one such setting")
+        add_shared(add)
+
     add = command("demo", _demo, "run the shipped models on phantoms, and draw the results")
     add("-o", "--output", type=Path, required=True, metavar="DIR")
     add("--case", type=Path, metavar="DIR", help="a folder with ct.* and cbct.* or mr.*, in place of the phantoms")
@@ -122,26 +131,23 @@ def _parser() -> Parser:
     add("--mr-data", type=Path, metavar="DIR", help="mr: a folder of MRs")
     add("--ct-data", type=Path, metavar="DIR", help="a folder of CTs of any people; cbct simulates CBCTs from them")
     add("-o", "--output", type=Path, required=True, metavar="RUN", help="a new folder; afterwards it is a --model")
-    add(
-        "--preset",
-        metavar="NAME",
-        help="small (default on a CPU), paper (on a GPU); cbct: general (as shipped), adapt (from the shipped model)",
-    )
+    presets = "as shipped: general (cbct), head (mr); from the shipped cbct model: adapt"
+    add("--preset", metavar="NAME", help=f"small (default on a CPU), paper (on a GPU); {presets}")
     networks = "; ".join(f"{modality}: {', '.join(names)}" for modality, names in NETWORKS.items())
     add("--network", metavar="NAME", help=f"{networks} (default: the preset's)")
-    add("--minutes", type=float, metavar="N", help="fit the whole recipe into this time")
-    add("--max-steps", type=int, metavar="N", help="cap each stage")
-    add("--seed", type=int, metavar="N")
     add("--resume", action="store_true", help="continue RUN with the settings that it began with")
+    add_recipe(add)
+
+    add = command("table", _table, "train and score every row of a paper's table on your own pairs")
+    add("modality", choices=MODALITIES)
+    add("--data", type=Path, required=True, metavar="DIR", help="a folder of cases, or a SynthRAD download")
     add(
-        "--vgg-file",
-        type=Path,
-        metavar="FILE",
-        help="cbct: VGG16 for the perceptual loss (default: download it)",
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="a new folder, for the table and each row's run"
     )
-    add("--config", type=Path, action="append", default=[], metavar="YAML", help="settings of train.yaml to replace")
-    add("--set", action="append", default=[], metavar="NAME=VALUE", help="one such setting")
-    add_shared(add)
+    add("--test", nargs="+", default=[], metavar="CASE", help="the cases to score (default: a fifth of the patients)")
+    add("--preset", choices=["small", "paper"], help="(default: small on a CPU, paper on a GPU)")
+    add("--resume", action="store_true", help="continue OUT; give the same options again")
+    add_recipe(add)
 
     add = command("evaluate", _evaluate, "score synthetic CTs against true ones")
     add("sct", type=Path, metavar="SCT", help="a synthetic CT, or a folder of them")
@@ -217,22 +223,26 @@ def _simulate(arguments: argparse.Namespace) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    settings = _given(arguments, "minutes", "max_steps", "seed", "vgg_file", "air_value", "device", "resume")
-    settings |= _given(arguments, dataset_dir="data", mr_dir="mr_data", ct_dir="ct_data")
+    settings = _given(arguments, "resume", mr_dir="mr_data", ct_dir="ct_data") | _recipe_settings(arguments)
     if arguments.preset is not None:
         check_choice("--preset", arguments.preset, PRESETS[arguments.modality])
     if arguments.network is not None:
         check_choice("--network", arguments.network, NETWORKS[arguments.modality])
     if arguments.modality == "cbct" and arguments.data is None and arguments.ct_data is None:
         raise Refusal("No data is given. Pass --data.")
-    for assignment in arguments.set:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise Refusal(f"--set {assignment} gives no value. Write --set NAME=VALUE.")
-        settings[name.strip()] = value.strip()
     from synthct.jobs import train
 
     train(arguments.modality, arguments.output, arguments.preset, arguments.network, arguments.config, settings)
+
+
+def _table(arguments: argparse.Namespace) -> None:
+    from synthct.preflight import check_table
+
+    settings = _recipe_settings(arguments)
+    check_table(arguments.modality, arguments.output, arguments.resume, arguments.config, settings)
+    from synthct.table.job import Table
+
+    Table(arguments.modality, arguments.output, arguments.test, arguments.preset, arguments.config, settings)()
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -251,6 +261,16 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 def _bundle(arguments: argparse.Namespace) -> None:
     print(bundle_dir(arguments.modality))
+
+
+def _recipe_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    settings = _given(arguments, "minutes", "max_steps", "seed", "vgg_file", "air_value", "device", dataset_dir="data")
+    for assignment in arguments.set:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise Refusal(f"--set {assignment} gives no value. Write --set NAME=VALUE.")
+        settings[name.strip()] = value.strip()
+    return settings
 
 
 def _existing(*paths: Path | None) -> list[Path]:

@@ -2,17 +2,19 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from synthct import simulation
+from synthct import simulation, table
 from synthct.checks import check_number
 from synthct.dicom.site import read_site
 from synthct.errors import Refusal, plain_errors
 from synthct.files import check_output_folder
 from synthct.model_files import find_model
 from synthct.preparation.places import RECORD, check_places
-from synthct.settings import Config, is_reference
+from synthct.settings import Config, checked_settings, is_reference, read_config
+from synthct.shipped import bundle_dir
 from synthct.training.run_folder import RunFolder
 
 # The settings that have options of their own: the least, the most, and whether they are whole.
@@ -52,6 +54,20 @@ def check_training(modality: str, settings: Config) -> None:
         find_model(settings["init_dir"], modality, purpose=None)
     if isinstance(settings["output_dir"], Path):
         RunFolder(settings["output_dir"]).check([str(stage) for stage in settings["stages"]], settings["resume"])
+
+
+def check_table(modality: str, folder: Path, resume: bool, overlays: Sequence[Path], given: Config) -> None:
+    configs = bundle_dir(modality) / "configs"
+    own = {name: value for path in overlays for name, value in read_config(path).items()} | given
+    if fixed := sorted(own.keys() & {"output_dir", "split_file", "init_dir", "mr_dir", "ct_dir", "unlabelled_dir"}):
+        raise Refusal(f"A table chooses its own data and folders. Leave out {fixed[0]}.")
+    check_training(modality, checked_settings(configs, read_config(configs / "train.yaml") | own))
+    if not any(path.name != table.SPLIT for path in folder.glob("*")):
+        check_output_folder(folder / "row", False)
+    elif not (folder / table.SPLIT).is_file():
+        raise Refusal(f"{folder} exists, and is no table's folder. Choose a new one.")
+    elif not resume:
+        raise Refusal(f"{folder} holds a table already. Choose a new folder, or pass --resume to continue it.")
 
 
 def check_preparation(options: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ mask_margin_mm: 5.0
 validation_slices: 96
 validate_every: 400
 
-simulations: 72
+simulations: 96
 simulated_share: 0.8
 
 flips: false

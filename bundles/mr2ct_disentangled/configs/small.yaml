@@ -34,6 +34,7 @@ cavity_weight: 2.0
 obscure: true
 
 batch_size: 2
+harden_batch_size: 16
 optimizer: soap
 momentum: 0.7
 warmup_share: 0.02
@@ -41,9 +42,11 @@ averaging_steps: 200
 pretrain_learning_rate: 2.0e-3
 learning_rate: 1.5e-3
 cyclegan_learning_rate: 1.5e-3
+harden_learning_rate: 2.0e-3
 finetune_learning_rate: 1.0e-3
 pretrain_steps: 300
 unpaired_steps: 12000
+harden_steps: 9000
 finetune_steps: 2500
 
 checkpoint_seconds: 15

@@ -57,10 +57,11 @@ bright_fat: false
 cavity_weight: 0.0
 obscure: false
 
-# Stages: pretrain, unpaired and finetune. Each lasts its steps if they are given, and otherwise its epochs.
+# Stages: pretrain, unpaired, harden and finetune. Each lasts its steps if they are given, and otherwise its epochs.
 stages: [pretrain, unpaired]
 skipped_stages: []  # those that the network cannot run
 batch_size: 1
+harden_batch_size: 4
 finetune_batch_size: 4
 optimizer: adam
 momentum: 0.5
@@ -71,15 +72,19 @@ averaging_steps: 1
 pretrain_learning_rate: 1.0e-4
 learning_rate: 1.0e-4
 cyclegan_learning_rate: 2.0e-4
+harden_learning_rate: 1.0e-4
 finetune_learning_rate: 1.0e-4
 pretrain_epochs: 2
 epochs: 200
+harden_epochs: 50
 finetune_epochs: 50
 pretrain_steps: null
 unpaired_steps: null
+harden_steps: null
 finetune_steps: null
 pretrain_time_share: 0.02
 unpaired_time_share: 0.8
+harden_time_share: 0.4
 finetune_time_share: 0.18
 
 # Machine
@@ -167,6 +172,16 @@ known_stages:
     epochs: "@epochs"
     steps: "@unpaired_steps"
     time_share: "@unpaired_time_share"
+  - _target_: scripts.mr2ct.stages.Hardening
+    name: harden
+    slicing: "@slicing"
+    sampling: "@sampling"
+    averaging: "@averaging_steps"
+    learning_rate: "@harden_learning_rate"
+    batch_size: "@harden_batch_size"
+    epochs: "@harden_epochs"
+    steps: "@harden_steps"
+    time_share: "@harden_time_share"
   - _target_: scripts.mr2ct.stages.Finetuning
     name: finetune
     sampling: "@sampling"

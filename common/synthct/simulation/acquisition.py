@@ -42,6 +42,7 @@ class Acquisition:
     blur_mm: float = 0.0
     tissue_hu: float | None = None
     air_hu: float = -1000.0
+    contrast_restored: float = 0.0
 
     def __str__(self) -> str:
         fan = f"a {'half' if self.half_fan else 'full'}-fan scan of {self.view_mm:.0f} mm"
@@ -71,7 +72,7 @@ def draw_acquisition(random: np.random.Generator, width_mm: float, severity: flo
     is_calibrated = random.random() < 0.5
     off_centre = 15 if is_head else 25 if half_fan else 45
     is_cut = not (is_head or half_fan)
-    edge_error = fault(0.8, 0, 1.5 if is_cut else 0.3)
+    edge_error = fault(0.8, 0, 1.8 if is_cut else 0.3)
     return Acquisition(
         view_mm=between(400, WIDEST_VIEW_MM) if half_fan else between(245, 275),
         half_fan=half_fan,
@@ -88,7 +89,7 @@ def draw_acquisition(random: np.random.Generator, width_mm: float, severity: flo
         bone_hardening=between(0.3, 1),
         bowtie_mm=between(10, 28) * (random.random() < 0.8),
         bowtie_sag_mm=fault(0.7, -2, 2),
-        flood_bow=fault(0.7, -1.5 if is_cut else -0.5, 0.5),
+        flood_bow=fault(0.7, -2 if is_cut else -0.5, 0.5),
         flood_tilt=fault(0.6, -1, 1) * (1 if is_cut else 0.4),
         scatter=severity * by_factor(0.01, 0.08),
         scatter_removed=between(0.6, 1.05) if is_calibrated else between(0, 0.7),
@@ -101,4 +102,5 @@ def draw_acquisition(random: np.random.Generator, width_mm: float, severity: flo
         blur_mm=between(0, 1.2),
         tissue_hu=severity * (between(-60, 60) if is_calibrated else between(-450, 150)),
         air_hu=-1000 + (0 if is_calibrated else fault(0.5, -50, 150)),
+        contrast_restored=between(0.7, 1.1) if is_calibrated else between(0, 1),
     )

@@ -44,7 +44,7 @@ def simulate(subject: Subject, settings: Acquisition, random: np.random.Generato
 
     found = resample(Scan(found, density.affine), own.affine, own.values.shape).values
     seen = field_of_view(own_axes, settings)
-    return Scan(in_grey_scale(found, own.values, seen, settings), own.affine), seen
+    return Scan(in_grey_scale(found, own.values, seen, spacing[:2].mean(), settings), own.affine), seen
 
 
 def simulate_case(ct_path: Path, series: str | None, folder: Path, seed: int, severity: float) -> None:

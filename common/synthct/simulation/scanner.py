@@ -16,6 +16,7 @@ from synthct.simulation.tomography import SOURCE_MM, Axes, Orbit, project, recon
 DETECTOR_MM = 265.0  # its width at the isocentre
 VIEWS_PER_PIXEL = 2.2  # across the field of view; more views than that change nothing
 BONE_VIEW_STEP = 4
+CONTRAST_SCALES_MM = (5.0, 15.0)  # coarser than the blur, and finer than the shading
 
 
 def field_of_view(axes: Axes, settings: Acquisition) -> np.ndarray:
@@ -58,12 +59,27 @@ def scan_patient(
     return ndimage.gaussian_filter(found, [settings.blur_mm / (axis[1] - axis[0]) for axis in shown])
 
 
-def in_grey_scale(found: np.ndarray, true: np.ndarray, seen: np.ndarray, settings: Acquisition) -> np.ndarray:
-    """HU as the vendor has calibrated them, and air outside the field of view."""
+def in_grey_scale(
+    found: np.ndarray, true: np.ndarray, seen: np.ndarray, pixel_mm: float, settings: Acquisition
+) -> np.ndarray:
+    """HU as the vendor has calibrated them, and air outside the field of view.
+
+    Scatter lifts the air inside a body. A calibration on a phantom with inserts takes some of that away again.
+    """
     gain, soft = 1000.0, seen & (np.abs(true - 1) < 0.15)
     if settings.tissue_hu is not None and soft.any():
-        gain = (settings.tissue_hu - settings.air_hu) / max(float(np.median(found[soft] / true[soft])), 0.1)
+        level = max(float(np.median(found[soft] / true[soft])), 0.1)
+        lift = settings.contrast_restored * np.clip(level - _contrast(found, true, seen, pixel_mm), 0, 0.6 * level)
+        found, gain = found - lift, (settings.tissue_hu - settings.air_hu) / (level - lift)
     return np.where(seen, (settings.air_hu + gain * found).clip(AIR_HU), AIR_HU).astype(np.float32)
+
+
+def _contrast(found: np.ndarray, true: np.ndarray, seen: np.ndarray, pixel_mm: float) -> float:
+    """How much the scan changes with the true density, away from the view's rim."""
+    fine, coarse = (np.array([mm, mm, 0]) / pixel_mm for mm in CONTRAST_SCALES_MM)
+    shown, real = (ndimage.gaussian_filter(v, fine) - ndimage.gaussian_filter(v, coarse) for v in (found, true))
+    weights = real * (ndimage.gaussian_filter((seen & (true > 0.02)).astype(np.float32), coarse) > 0.97)
+    return float((weights * shown).sum() / total) if (total := (weights * real).sum()) > 0 else np.inf
 
 
 def _edge_errors(orbit: Orbit, settings: Acquisition) -> np.ndarray:

@@ -64,7 +64,8 @@ def _slab(subject: Subject, index: int, pixel_mm: float, random: np.random.Gener
     inside = np.ix_(in_view, in_view, np.sort(kept))
     shown = tuple(axis[part.ravel()] for axis, part in zip(axes, inside, strict=True))
     true, seen = density.values[inside], field_of_view(shown, settings)
-    image = in_grey_scale(scan_patient(density.values, axes, shown, settings, random), true, seen, settings)
+    found = scan_patient(density.values, axes, shown, settings, random)
+    image = in_grey_scale(found, true, seen, pixel_mm, settings)
     body = outline_body(Scan(image, np.diag([pixel_mm, pixel_mm, SLICE_MM, 1])))
 
     added = math.ceil(WIDEST_VIEW_MM / 2 / pixel_mm) + 1 - len(true) // 2

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from scripts.mr2ct.disentangled import Disentangled
 from scripts.mr2ct.sampling import Batch
-from scripts.mr2ct.translator import Translator
+from scripts.mr2ct.sequences import Rescanning
+from scripts.mr2ct.translator import Translator, to_hu
 
 
 @dataclass(frozen=True)
@@ -82,5 +83,24 @@ class PairedL1(Game):
         if isinstance(self.network, Disentangled):
             self.translator.ct_codes, self.translator.code_count = self.network.ct_codes, self.network.code_count
             code = int(torch.randint(int(self.network.code_count), ()))
-        error = (self.translator.to_ct(mr, code) - ct).abs() * batch["counted"]
+        error = self.error(self.translator.to_ct(mr, code), ct) * batch["counted"]
         yield Turn(("translator",), {"l1": error.sum() / batch["counted"].sum().clamp(min=1)})
+
+    def error(self, made: torch.Tensor, ct: torch.Tensor) -> torch.Tensor:
+        return (made - ct).abs()
+
+
+class RescannedL1(PairedL1):
+    """The same, from each head as another scanner would show it."""
+
+    def __init__(self, network: Translator, averaging: int, rescanning: Rescanning) -> None:
+        super().__init__(network, averaging)
+        self.rescanning = rescanning
+
+    def images(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        return super().images(batch | {"mr": self.rescanning(batch)})
+
+    def error(self, made: torch.Tensor, ct: torch.Tensor) -> torch.Tensor:
+        """In HU too, since the networks' own scale makes little of an error in bone."""
+        made_hu, hu = (to_hu(self.translator.scale.outward(image)) for image in (made, ct))
+        return super().error(made, ct) + (made_hu - hu).abs() / 500

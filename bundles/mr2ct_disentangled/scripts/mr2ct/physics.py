@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional as F
 
+from scripts.mr2ct.draws import Draws, ramp
 from scripts.mr2ct.sampling import Batch
 from scripts.mr2ct.translator import CtScale, to_hu
 from synthct.checks import check_number
@@ -50,10 +51,10 @@ class Physics:
             return {}
         mr, hu, beneath_skin = batch["mr"], to_hu(batch["ct"]), -F.max_pool2d(-batch["mr_body"], 3, 1, 1)
         low, high = scale.from_hu(torch.tensor(SOFT_TISSUE_HU)).tolist()
-        in_ct = _ramp(mr, *NO_AIR_SIGNAL) * F.relu(low - made_ct) + _ramp(mr, *NO_BONE_SIGNAL) * F.relu(made_ct - high)
-        in_mr = (_ramp(hu, 900, 1300) + _ramp(hu, -600, -900)) * F.relu(made_mr + 1 - 2 * VOID_SIGNAL)
+        in_ct = ramp(mr, *NO_AIR_SIGNAL) * F.relu(low - made_ct) + ramp(mr, *NO_BONE_SIGNAL) * F.relu(made_ct - high)
+        in_mr = (ramp(hu, 900, 1300) + ramp(hu, -600, -900)) * F.relu(made_mr + 1 - 2 * VOID_SIGNAL)
         if self.bright_fat:
-            fat = _ramp(F.avg_pool2d(((FAT_HU[0] < hu) & (hu < FAT_HU[1])).float(), 3, 1, 1), 0.4, 0.9)
+            fat = ramp(F.avg_pool2d(((FAT_HU[0] < hu) & (hu < FAT_HU[1])).float(), 3, 1, 1), 0.4, 0.9)
             in_mr = in_mr + fat * F.relu(2 * FAT_SIGNAL - 1 - made_mr)
         outside = (1 - batch["mr_body"]) * (made_ct + 1) + (1 - batch["ct_body"]) * (made_mr + 1)
         return {"signal": self.signal_weight * (beneath_skin * in_ct + in_mr + outside).mean()}
@@ -66,28 +67,17 @@ class Physics:
         """The MR that was made from the batch's CT, as a scanner might show it. No gradient passes through."""
         if not self.obscure:
             return made_mr
-        hu = to_hu(batch["ct"])
-
-        def between(low: float, high: float) -> torch.Tensor:
-            return low + (high - low) * torch.rand_like(hu[:, :, :1, :1])
-
-        def field(pixels: int) -> torch.Tensor:
-            knots = torch.randn(len(hu), 1, *(2 + side // pixels for side in hu.shape[2:]), device=hu.device)
-            return F.interpolate(knots, hu.shape[2:], mode="bilinear")
-
+        draws = Draws(hu := to_hu(batch["ct"]))
+        between, field = draws.between, draws.field
         bone_from = between(100, 400)
-        void = _ramp(hu, bone_from, bone_from + between(300, 1100)) + _ramp(hu, -150, between(-950, -550))
+        void = ramp(hu, bone_from, bone_from + between(300, 1100)) + ramp(hu, -150, between(-950, -550))
         noise = (between(0.02, 0.14) * (0.5 * field(4)).exp() * (1 + 0.35 * torch.randn_like(hu))).abs()
-        marrow = (hu > 0) * _ramp(hu, 1600, 700) * between(0, 0.45) * (field(10) + 0.3 * field(2)).clamp(0, 1.5)
+        marrow = (hu > 0) * ramp(hu, 1600, 700) * between(0, 0.45) * (field(10) + 0.3 * field(2)).clamp(0, 1.5)
         # A CT hardly shows fluid, so the made MR lacks the dark eyes and cisterns that must not pass for bone.
-        fluid = _ramp(field(12), (level := between(0.5, 2.0)), level + 0.15) * ((hu > -10) & (hu < 60))
+        fluid = ramp(field(12), (level := between(0.5, 2.0)), level + 0.15) * ((hu > -10) & (hu < 60))
         tissue = torch.lerp((made_mr.detach().float() + 1) / 2, between(0.15, 0.3).expand_as(hu), fluid)
         seen = torch.lerp(tissue, noise + marrow, void).clamp(min=0)
         seen = torch.lerp(seen, F.avg_pool2d(seen, 3, 1, 1), between(-0.8, 0.8).clamp(min=0))
         seen = seen ** between(0.85, 1.3) * between(0.65, 1.15) * (0.2 * field(48)).exp()
         seen = seen + between(0, 0.025) * torch.randn_like(hu)
         return 2 * seen.clamp(0, 1) * batch["ct_body"] - 1
-
-
-def _ramp(values: torch.Tensor, zero_at: torch.Tensor | float, one_at: torch.Tensor | float) -> torch.Tensor:
-    return ((values - zero_at) / (one_at - zero_at)).clamp(0, 1)

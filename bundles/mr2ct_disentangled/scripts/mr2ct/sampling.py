@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils.data import Dataset
 
-from scripts.mr2ct.volumes import BODY, COUNTED, IMAGE, LABEL, NEAR, Volume
+from scripts.mr2ct.volumes import BODY, COUNTED, DEPTH, IMAGE, LABEL, NEAR, Volume
 from synthct.checks import check_number
 from synthct.slicing import PLANES, CubicSlicing
 from synthct.transforms.augment import RandShaded
@@ -114,7 +114,8 @@ class Samples(Dataset[Batch]):
 
         mr, ct = crops[0][:, None], crops[-1][:, None]
         if not self.cts:
-            return {"mr": mr[IMAGE], "mr_body": mr[BODY], "ct": mr[LABEL], "ct_body": mr[BODY], "counted": mr[COUNTED]}
+            own = {"mr": IMAGE, "mr_body": BODY, "ct": LABEL, "ct_body": BODY, "counted": COUNTED, "depth": DEPTH}
+            return {key: mr[channel] for key, channel in own.items() if channel < len(mr)}
         return {
             "mr": mr[IMAGE],
             "mr_body": mr[BODY],

@@ -1,9 +1,11 @@
-"""The three kinds of stage: self-reconstruction, the unpaired game, and finetuning on pairs."""
+"""The kinds of stage: self-reconstruction, the unpaired game, hardening a head model, and finetuning on pairs."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -14,9 +16,11 @@ from scripts.mr2ct.data import only_cts, only_mrs, only_pairs
 from scripts.mr2ct.disentangled import Disentangled
 from scripts.mr2ct.disentangling import Disentangling
 from scripts.mr2ct.engine import GameTrainer
-from scripts.mr2ct.game import Game, PairedL1, Reconstruction
+from scripts.mr2ct.game import Game, PairedL1, Reconstruction, RescannedL1
+from scripts.mr2ct.heads import head_pairs
 from scripts.mr2ct.physics import Physics
 from scripts.mr2ct.sampling import Samples, Sampling
+from scripts.mr2ct.sequences import Rescanning
 from scripts.mr2ct.translator import Translator
 from scripts.mr2ct.validation import PairValidator, PlausibilityValidator, ReconstructionValidator, Validator
 from scripts.mr2ct.volumes import Volume
@@ -90,29 +94,10 @@ class Pretraining(GameStage):
 
 
 @dataclass
-class UnpairedTraining(GameStage):
+class JudgedWithoutPairs(GameStage):
     slicing: CubicSlicing
-    weights: Weights
-    physics: Physics
-    judges: Judges
 
     paired: ClassVar[bool] = False
-    passes: ClassVar[int] = 5
-    tie: ClassVar[float] = 0.02  # the measures are too coarse to see what further training improves
-
-    def prepare(self, network: nn.Module) -> None:
-        if min(self.slicing.crop_pixels) < (least := self.judges.smallest_crop(network)):
-            raise Refusal(
-                f"crop_pixels is {list(self.slicing.crop_pixels)}, but the discriminators need {least} a side. "
-                "Give larger crops, or fewer discriminator layers."
-            )
-
-    def game(self, network: Translator) -> Game:
-        shared = (self.averaging, self.weights, self.physics, self.judges)
-        if isinstance(network, CycleGan):
-            return Cycling(network, *shared, self.slicing.crop_pixels)
-        assert isinstance(network, Disentangled)
-        return Disentangling(network, *shared)
 
     def validator(self, task: Task) -> Validator:
         return PlausibilityValidator(task)
@@ -135,6 +120,53 @@ class UnpairedTraining(GameStage):
             f"the best checkpoint, at step {best['step']}, {'fails' if self.faults(best) else 'passes'}: outline Dice "
             f"{best['outline_dice']:.3f}, edge correlation {best['structure']:.2f}; {shares}."
         )
+
+
+@dataclass
+class UnpairedTraining(JudgedWithoutPairs):
+    weights: Weights
+    physics: Physics
+    judges: Judges
+
+    passes: ClassVar[int] = 5
+    tie: ClassVar[float] = 0.02  # the measures are too coarse to see what further training improves
+
+    def prepare(self, network: nn.Module) -> None:
+        if min(self.slicing.crop_pixels) < (least := self.judges.smallest_crop(network)):
+            raise Refusal(
+                f"crop_pixels is {list(self.slicing.crop_pixels)}, but the discriminators need {least} a side. "
+                "Give larger crops, or fewer discriminator layers."
+            )
+
+    def game(self, network: Translator) -> Game:
+        shared = (self.averaging, self.weights, self.physics, self.judges)
+        if isinstance(network, CycleGan):
+            return Cycling(network, *shared, self.slicing.crop_pixels)
+        assert isinstance(network, Disentangled)
+        return Disentangling(network, *shared)
+
+
+@dataclass
+class Hardening(JudgedWithoutPairs):
+    tie: ClassVar[float] = math.inf  # validation has the cohort's own sequence alone, and can only find faults
+
+    def begin(self, network: nn.Module, makes_ct: bool) -> nn.Module:
+        if not makes_ct:
+            raise Refusal("harden needs a model that makes CTs. Put unpaired before it, or give init_dir.")
+        return super().begin(network, makes_ct)
+
+    def game(self, network: Translator) -> Game:
+        return RescannedL1(network, self.averaging, Rescanning(self.slicing.spacing_mm))
+
+    def train(self, task: Task, monitor: Monitor) -> None:
+        def translate(mr: np.ndarray) -> np.ndarray:  # with the first weights: a checkpoint is loaded later
+            return np.asarray(task.inferer(torch.from_numpy(mr)[None, None], task.network)[0, 0].cpu())
+
+        pairs = head_pairs(task.train, translate, self.slicing.spacing_mm)
+        samples = Samples(
+            pairs, [], task.slicing, replace(self.sampling, shading=0), task.seed, task.steps * self.batch_size
+        )
+        GameTrainer(samples, monitor).run()
 
 
 @dataclass

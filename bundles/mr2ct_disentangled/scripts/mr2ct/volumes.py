@@ -21,7 +21,7 @@ from synthct.transforms.load import LoadCounterpartd, LoadScand
 from synthct.transforms.outline import OutlineBodyd
 from synthct.transforms.tensors import Data, as_scan, with_values
 
-IMAGE, BODY, NEAR, LABEL, COUNTED = range(5)  # a volume's channels; the last two are a pair's
+IMAGE, BODY, NEAR, LABEL, COUNTED, DEPTH = range(6)  # a volume's channels: three, a pair's five, or a head's six
 NEAR_MM = 8.0
 OPEN_CAVITY_MM = 32.0  # a sinus that defacing has cut open is still inside the head
 CAVITY_POINTS = 2000
@@ -78,6 +78,11 @@ def cache_volumes(folder: Path, sources: Sequence[Source], slicing: CubicSlicing
     ]
 
 
+def cavities_of(ct: np.ndarray, body: np.ndarray, spacing_mm: float) -> list[list[int]]:
+    cavities = np.argwhere(ndimage.binary_erosion(body, iterations=max(1, round(4 / spacing_mm))) & (ct < 0.1))
+    return list(cavities[:: 1 + len(cavities) // CAVITY_POINTS].tolist())
+
+
 def _read_ct(source: Source, slicing: CubicSlicing) -> Data:
     data = Compose([LoadScand("image", "ct"), OutlineBodyd(outline_ct), NormalizeHUd("image", slicing.window_hu)])(
         dict(source.files)
@@ -102,11 +107,10 @@ def _read_mr(source: Source, slicing: CubicSlicing) -> Data:
 
 def _prepare(data: Data, slicing: CubicSlicing, is_ct: bool) -> Prepared:
     cubes = {key: as_scan(tensor).values for key, tensor in ToCubesd(list(data), slicing.spacing_mm)(data).items()}
-    body, cavities = cubes["body"] > 0.5, np.empty((0, 3), dtype=int)
+    body, cavities = cubes["body"] > 0.5, []
     if is_ct:
         cubes["body"] = np.maximum(cubes["body"], _closed(body, OPEN_CAVITY_MM / 2 / slicing.spacing_mm))
-        deep = ndimage.binary_erosion(cubes["body"] > 0.5, iterations=max(1, round(4 / slicing.spacing_mm)))
-        cavities = np.argwhere(deep & (cubes["image"] < 0.1))
+        cavities = cavities_of(cubes["image"], cubes["body"] > 0.5, slicing.spacing_mm)
     near = ndimage.maximum_filter(body, 2 * round(NEAR_MM / slicing.spacing_mm) + 1)
     channels = [cubes["image"], cubes["body"], near]
     if "label" in cubes:
@@ -119,8 +123,7 @@ def _prepare(data: Data, slicing: CubicSlicing, is_ct: bool) -> Prepared:
         slices += [[axis, int(index)] for index in np.flatnonzero(areas_mm2 >= FEWEST_PIXELS_MM2)]
     if {axis for axis, _ in slices} != set(map(PLANES.index, slicing.planes)):
         raise Refusal("In some plane, no slice shows enough of the body to learn from. Leave this scan out.")
-    facts = {"slices": slices, "cavities": cavities[:: 1 + len(cavities) // CAVITY_POINTS].tolist()}
-    return {"cubes": packed(np.stack(channels, dtype=np.float32))}, facts
+    return {"cubes": packed(np.stack(channels, dtype=np.float32))}, {"slices": slices, "cavities": cavities}
 
 
 def _closed(mask: np.ndarray, radius: float) -> np.ndarray:
