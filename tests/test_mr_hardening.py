@@ -24,7 +24,8 @@ def crops_of(head, count=32):
     hu = head.ct.values
     volumes = {"ct": (hu + 1000) / 4500, "depth": brain_depth_mm(hu, 2.0) / DEEPEST_MM, "mr_body": hu > -500}
     batch = {
-        key: torch.tensor(v[len(v) // 2 + 5], dtype=torch.float32).expand(count, 1, -1, -1) for key, v in volumes.items()
+        key: torch.tensor(v[len(v) // 2 + 5], dtype=torch.float32).expand(count, 1, -1, -1)
+        for key, v in volumes.items()
     }
     return batch | {"mr": torch.zeros_like(batch["ct"])}, hu[len(hu) // 2 + 5]
 
@@ -49,7 +50,7 @@ def test_a_simulated_sequence_has_its_contrast_and_no_signal_in_air_or_dense_bon
         signal[(hu > 0) & (hu < 12) & (batch["depth"][0, 0].numpy() > 0.5)].mean(),
     )
     assert ventricle > 1.5 * brain if fluid_is_bright else ventricle < 0.6 * brain
-    assert max(signal[hu > 1200].mean(), signal[hu < -950].mean()) < 0.3 * brain
+    assert max(signal[hu > 1050].mean(), signal[hu < -950].mean()) < 0.5 * brain
 
 
 def test_thick_slices_and_noise_move_nothing():

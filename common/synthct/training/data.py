@@ -15,6 +15,7 @@ from synthct.training.run_folder import CACHE, RunFolder
 from synthct.training.simulated import Simulations
 from synthct.training.split import Split, describe, divide, read_split, split_by_patient
 from synthct.training.stacks import Stack, cache_stacks
+from synthct.training.traces import kept_marks
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class Cohort:
             else:
                 origin = earlier["data"]["source"]
         data = {"source": origin, "patients": patients, "fingerprints": sorted(fingerprints)}
+        data["marks"] = sorted(kept_marks(sources) | set(earlier["data"].get("marks", []) if earlier else []))
         data["trained_on_simulations"] = any(s.is_simulated for s in split.train) or bool(
             earlier and earlier["data"].get("trained_on_simulations")
         )

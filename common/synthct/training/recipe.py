@@ -28,6 +28,7 @@ from synthct.training.report import Report
 from synthct.training.run_folder import RESULT, RunFolder
 from synthct.training.split import Split
 from synthct.training.stage import Stage, Task
+from synthct.training.traces import intensity_ranges
 from synthct.training.trainer import EngineOptions
 from synthct.training.validation import thinned
 
@@ -184,6 +185,9 @@ class Recipe:
         )
         task = self._task(stage, earlier, train, validation)
         about = self.data.about(split, earlier.description if earlier else None)
+        known = earlier.description["data"].get("intensities", []) if earlier else []
+        if quartiles := [*zip(*known, strict=True), *stage.intensities(train)]:
+            about["data"]["intensities"] = intensity_ranges(quartiles)
         about |= {"purpose": stage.purpose, "network": self.network_description}
 
         def summary() -> dict[str, Any]:

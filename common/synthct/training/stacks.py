@@ -12,8 +12,9 @@ from synthct.errors import Refusal
 from synthct.geometry import Scan
 from synthct.prediction import Step
 from synthct.slicing import Slicing
-from synthct.training.cache import FEWEST_PIXELS_MM2, CachedCase, Prepared, build_cache, packed
+from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source
+from synthct.training.traces import intensities
 from synthct.transforms.outline import OUTSIDE_HU
 from synthct.transforms.pipeline import to_slices
 from synthct.transforms.tensors import Data, as_scan, as_tensor
@@ -34,6 +35,10 @@ class Stack(CachedCase):
     @property
     def slice_area(self) -> int:
         return self.planes()[0, 0].size
+
+    def intensities(self) -> list[np.ndarray]:
+        """Of every eighth slice, since a simulated stack holds many scanners."""
+        return [intensities(self.planes()[k, 0] / FULL_SCALE) for k in self.slices[::8]] if self.is_paired else []
 
     def planes(self) -> np.ndarray:
         """``(K, C, H, W)`` at the model's pixel size, mapped from disk: image, and a pair's label and counted."""

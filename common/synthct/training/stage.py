@@ -90,6 +90,10 @@ class Stage:
     def crops_per_epoch(self, train: Sequence[Any]) -> int:
         raise NotImplementedError
 
+    def intensities(self, train: Sequence[Any]) -> list[Any]:
+        """The quartiles of the scans that the stage teaches the network to take."""
+        return [one for case in train for one in case.intensities()]
+
     def validator(self, task: Task) -> Any:
         """Its ``scores()`` validates the task's network, and leaves a ``picture``."""
         raise NotImplementedError

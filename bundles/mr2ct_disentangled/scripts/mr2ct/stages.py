@@ -31,6 +31,7 @@ from synthct.model_files import PRETRAINING
 from synthct.slicing import CubicSlicing
 from synthct.training.monitor import Monitor
 from synthct.training.stage import Scores, Stage, Task
+from synthct.training.traces import QUANTILES
 
 
 @dataclass
@@ -154,6 +155,9 @@ class Hardening(JudgedWithoutPairs):
         if not makes_ct:
             raise Refusal("harden needs a model that makes CTs. Put unpaired before it, or give init_dir.")
         return super().begin(network, makes_ct)
+
+    def intensities(self, train: Sequence[Volume]) -> list[list[float]]:
+        return [[0.0] * len(QUANTILES), [1.0] * len(QUANTILES)]
 
     def game(self, network: Translator) -> Game:
         return RescannedL1(network, self.averaging, Rescanning(self.slicing.spacing_mm))

@@ -15,6 +15,7 @@ from synthct.errors import Refusal
 from synthct.slicing import PLANES, CubicSlicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source
+from synthct.training.traces import intensities
 from synthct.transforms.cubes import NormalizeMRd, ToCubesd
 from synthct.transforms.intensity import NormalizeHUd
 from synthct.transforms.load import LoadCounterpartd, LoadScand
@@ -45,6 +46,9 @@ class Volume(CachedCase):
     def cubes(self) -> np.ndarray:
         """``(C, I, J, K)``, mapped from disk. ``NEAR`` is the body with a margin."""
         return np.load(self.folder / "cubes.npy", mmap_mode="r")
+
+    def intensities(self) -> list[np.ndarray]:
+        return [] if self.is_ct else [intensities(self.cubes()[IMAGE] / FULL_SCALE)]
 
     def body(self) -> np.ndarray:
         return self.cubes()[BODY] > FULL_SCALE // 2
