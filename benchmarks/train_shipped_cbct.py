@@ -52,7 +52,7 @@ def main() -> None:
     train(runs / "simulated", "--data", cts, split_file=split, data_source=CT_SOURCE)
 
     both = ("--data", data / "cbct-ct-abdomen/fraction02", "--ct-data", linked(data, runs / "training-cts", TRAIN))
-    further = {"init_dir": runs / "simulated", "l1_steps": 1200, "l1_learning_rate": 1e-3}
+    further = {"init_dir": runs / "simulated", "l1_steps": 1500, "l1_learning_rate": 1e-3}
     train(runs / "shipped", *both, data_source=PAIR_SOURCE, **further)
 
 

@@ -1,4 +1,4 @@
-# Overlay: the shipped model's recipe, for real pairs, CTs alone, or both. About half an hour on two CPU cores.
+# Overlay: the shipped model's recipe, for real pairs, CTs alone, or both. About 40 minutes on two CPU cores.
 network: "@levelled"
 stages: [finetune_l1]
 
@@ -24,7 +24,7 @@ optimizer: soap
 schedule: cosine
 warmup_share: 0.03
 l1_learning_rate: 1.5e-3
-l1_steps: 2800
+l1_steps: 6000
 
 workers: 1  # makes crops while the optimiser leaves a core idle
 checkpointing: false

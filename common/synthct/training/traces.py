@@ -1,4 +1,4 @@
-"""What a model keeps of its training scans, so that a new scan can be compared with them. No image can be made of it."""
+"""What a model keeps of its training scans, to compare a new scan with. No image can be made of it."""
 
 import functools
 from collections.abc import Iterable, Sequence
