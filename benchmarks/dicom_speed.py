@@ -18,10 +18,10 @@ import numpy as np
 
 from synthct.dicom.header import Derivation, series_header
 from synthct.dicom.identity import Patient
-from synthct.dicom.site import read_site
 from synthct.dicom.writer import write_series
 from synthct.geometry import Scan
 from synthct.io.scans import locate_scan, read_scan
+from synthct.site import read_site
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -37,11 +37,11 @@ def report(count: int, folder: Path) -> None:
     one = np.random.default_rng(0).integers(-1000, 2000, (512, 512)).astype(np.float32)
     scan, series = Scan(np.repeat(one[..., None], count, axis=2), np.diag([-1.0, -1.0, 1.25, 1.0])), folder / "series"
     identity, payload = Patient("0").attributes(None, scan), one.astype(np.int16).tobytes()
-    write_series(series, scan, series_header(identity, read_site(None), Derivation("benchmark")))
+    write_series(series, scan, series_header(identity, read_site(None).attributes, Derivation("benchmark")))
     origin = locate_scan(series).origin
 
     def write() -> None:
-        write_series(series, scan, series_header(identity, read_site(None), Derivation("benchmark")), origin)
+        write_series(series, scan, series_header(identity, read_site(None).attributes, Derivation("benchmark")), origin)
 
     def write_plain() -> None:
         for k in range(count):

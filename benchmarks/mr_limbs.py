@@ -74,7 +74,18 @@ def main() -> None:
             for case in scored:
                 mask = ("--mask", case.files["mask"]) * with_mask
                 result = folder / "sct.nii"
-                synthct("predict", "mr", case.files["mr"], "-o", result, "--model", folder / name, "--overwrite", *mask)
+                synthct(
+                    "predict",
+                    "mr",
+                    case.files["mr"],
+                    "-o",
+                    result,
+                    "--model",
+                    folder / name,
+                    "--overwrite",
+                    "--no-qa",
+                    *mask,
+                )
                 answers.append(read_scan(result).values)
             report(f"{name}, {'given the mask' if with_mask else 'from the MR alone'}", scored, answers)
 

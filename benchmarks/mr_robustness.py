@@ -36,7 +36,7 @@ VOXEL_MM, THICK_MM, ABOVE_MM = 2.0, 6.0, 130.0  # the last from the top of the h
 def predict(mr: Scan, model: Path) -> Scan:
     with tempfile.TemporaryDirectory() as scratch:
         write_scan(source := Path(scratch) / "mr.nii", mr)
-        jobs.predict("mr", source, source.with_name("sct.nii"), [model], "weighted", {})
+        jobs.predict("mr", source, source.with_name("sct.nii"), [model], "weighted", {"qa": False})
         return read_scan(source.with_name("sct.nii"))
 
 
@@ -57,7 +57,7 @@ def spoiled(mr: Scan, top: float) -> dict[str, Scan]:
         "noise of 4%": Scan(noisy(mr.values, 0.04 * top), mr.affine),
         "slices of 6 mm": thickened(mr),
         "every other slice 10% darker": Scan(
-            mr.values * np.resize(np.float32([1, 0.9]), mr.values.shape[2]), mr.affine
+            mr.values * np.resize(np.array([1, 0.9], np.float32), mr.values.shape[2]), mr.affine
         ),
     }
 

@@ -21,8 +21,7 @@ from synthct.io.scans import read_scan, write_scan
 from synthct.metrics import score
 from synthct.phantom import draw_phantom
 from synthct.profiles import DEFAULT_PROFILE, PROFILES
-
-TISSUES_HU = {"lung and gas": (-np.inf, -300), "fat": (-300, -30), "soft tissue": (-30, 220), "bone": (220, np.inf)}
+from synthct.tissues import TISSUES_HU
 
 
 def predict(scan: Scan, model: str | None) -> tuple[np.ndarray, float]:
@@ -30,7 +29,7 @@ def predict(scan: Scan, model: str | None) -> tuple[np.ndarray, float]:
     with tempfile.TemporaryDirectory() as scratch:
         source, result = Path(scratch) / "cbct.nii.gz", Path(scratch) / "sct.nii.gz"
         write_scan(source, scan)
-        command = [sys.executable, "-m", "synthct", "predict", "cbct", str(source), "-o", str(result)]
+        command = [sys.executable, "-m", "synthct", "predict", "cbct", str(source), "-o", str(result), "--no-qa"]
         started = time.monotonic()
         subprocess.run(command + (["--model", model] if model else []), check=True, capture_output=True)
         seconds = time.monotonic() - started

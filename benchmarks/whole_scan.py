@@ -16,10 +16,10 @@ import numpy as np
 from measuring import least_seconds, processor, run_synthct
 from synthct.dicom.header import Derivation, series_header
 from synthct.dicom.identity import Patient
-from synthct.dicom.site import read_site
 from synthct.dicom.writer import write_series
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan
+from synthct.site import read_site
 
 VOLUME_BYTES = 8  # a voxel of the scan and of the result, in float32
 
@@ -28,7 +28,9 @@ def write_longer(folder: Path, cbct: Scan, count: int) -> None:
     filled = np.flatnonzero(np.ptp(cbct.values, axis=(0, 1)))
     values = cbct.values[..., np.resize(np.concatenate([filled, filled[::-1]]), count)]
     scan = Scan(values, cbct.affine * (1, 1, 2 / cbct.spacing_mm[2], 1))
-    write_series(folder, scan, series_header(Patient("0").attributes(None, scan), read_site(None), Derivation("none")))
+    write_series(
+        folder, scan, series_header(Patient("0").attributes(None, scan), read_site(None).attributes, Derivation("none"))
+    )
 
 
 def start_seconds(*arguments: str) -> float:

@@ -47,10 +47,12 @@ def real_data():
 
 
 @pytest.fixture
-def synthct(capfd):
-    """The command line, in this process."""
+def synthct(capfd, request):
+    """The command line, in this process. Most tests' models are of no use, so QA runs only in a test that is marked."""
 
     def run(*arguments):
+        if arguments[:1] == ("predict",) and not request.node.get_closest_marker("checked"):
+            arguments += ("--no-qa",)
         capfd.readouterr()
         try:
             status = main([str(argument) for argument in arguments])

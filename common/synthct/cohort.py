@@ -1,5 +1,6 @@
 """Finding cases: one case's folder, a folder of cases, or a SynthRAD download."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from synthct.dicom.survey import is_image
 from synthct.errors import Refusal
+from synthct.io.destinations import REPORT_ENDING, VIEW_MASK_ENDING
 from synthct.io.folders import walk
 from synthct.io.formats import scan_stem, scan_suffix
 
@@ -20,6 +22,8 @@ NOT_A_SCAN = re.compile(
 VISIT = re.compile(
     r"(?:^|(?<=[\d_. /-]))[_. -]?(?:fraction|frac|fx|day|week|visit|session|ses|cbct)[_. -]?\d+$", re.IGNORECASE
 )
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,15 @@ def scans_below(root: Path) -> Iterator[tuple[Path, list[Path]]]:
         if folder == root and is_series(root):
             yield root, [root]
             return
-        subfolders[:] = [name for name in subfolders if name.lower() not in NOT_CASES]
+        subfolders[:] = [name for name in subfolders if name.lower() not in NOT_CASES and not _is_report(folder / name)]
         series = [name for name in subfolders if is_series(folder / name)]
         subfolders[:] = [name for name in subfolders if name not in series]
         converted = {scan_stem(file).lower() for file in scans}
         yield folder, sorted(scans + [folder / name for name in series if name.lower() not in converted])
+
+
+def _is_report(folder: Path) -> bool:
+    return folder.name.endswith(REPORT_ENDING) and (folder / "report.json").is_file()
 
 
 def is_series(folder: Path) -> bool:
@@ -82,3 +90,28 @@ def find_cases(root: Path, *wanted: str) -> list[Case]:
     if max(Counter(name.casefold() for name in names_by_folder.values()).values()) > 1:
         names_by_folder |= {folder: folder.relative_to(root).as_posix() for folder in found if folder != root}
     return [Case(names_by_folder[folder], folder, files) for folder, files in found.items()]
+
+
+def find_synthetic(root: Path, cases: list[Case]) -> dict[str, Path]:
+    """By case, the scans under ``root`` that are named ``CASE/sct``, ``CASE`` or ``sct_CASE``."""
+    found: dict[str, Path] = {}
+    for folder, scans in scans_below(root):
+        for path in scans:
+            if (stem := scan_stem(path)).endswith(VIEW_MASK_ENDING):
+                continue
+            claimed = re.fullmatch(r"sct|sct[_-](.+)|(.+)[_-]sct", stem, re.IGNORECASE)
+            own_name = claimed[1] or claimed[2] if claimed else stem
+            place = (folder.absolute() / (own_name or "")).as_posix()
+            names = [case.name for case in cases if place.endswith(f"/{case.name}")]
+            if not names and len(cases) == 1 and folder == root and not own_name:
+                names = [cases[0].name]
+            if not names and claimed:
+                logger.warning(f"{path} belongs to none of the cases, and is left out.")
+            elif names and found.setdefault(name := max(names, key=len), path) != path:
+                raise Refusal(f"Both {found[name]} and {path} are synthetic CTs of {name}. Name a folder with one.")
+    if not found:
+        example = cases[0].name
+        raise Refusal(
+            f"{root} holds no synthetic CT of any case. Name them like {example}/sct.nii.gz or {example}.nii.gz."
+        )
+    return found

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from synthct import jobs
 from synthct.calibration import to_hu
 from synthct.checks import check_choice
 from synthct.cohort import find_cases
-from synthct.errors import Refusal
+from synthct.errors import FailedCheck, Refusal
 from synthct.figures import draw_comparison, draw_planes
 from synthct.files import check_output
 from synthct.geometry import Scan
@@ -19,7 +20,7 @@ from synthct.model_files import find_model, modality_of
 from synthct.phantom import Phantom, draw_head, draw_phantom
 
 FOLDERS = {"cbct": ".", "mr": "head"}  # of the phantoms, within the demo's
-RESULTS = ("sct.nii.gz", "comparison.png")
+RESULTS = ("sct.nii.gz", "comparison.png", "sct_qa/report.html")
 
 
 def run_demo(output_dir: Path, case_dir: Path | None, models: Sequence[Path], overwrite: bool) -> None:
@@ -46,12 +47,13 @@ def run_demo(output_dir: Path, case_dir: Path | None, models: Sequence[Path], ov
 
 def _compare(files: dict[str, Path], output_dir: Path, models: Sequence[Path], title: str) -> None:
     """Predict from a case's CBCT or MR alone, and draw the result beside its CT."""
-    sct_file, picture = (output_dir / name for name in RESULTS)
+    sct_file, picture = (output_dir / name for name in RESULTS[:2])
     modality = "cbct" if "cbct" in files else "mr"
     source = read_scan(files[modality]).oriented()
     ct = read_counterpart(files["ct"], source)
     mask = read_mask(files["mask"], source) if "mask" in files else None
-    jobs.predict(modality, files[modality], sct_file, models, "weighted", {"overwrite": True})
+    with suppress(FailedCheck):  # it has been told, and the picture shows why
+        jobs.predict(modality, files[modality], sct_file, models, "weighted", {"overwrite": True})
     sct = read_counterpart(sct_file, source)
 
     answers, draw = {"synthetic CT": sct}, draw_comparison if modality == "cbct" else draw_planes

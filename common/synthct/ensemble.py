@@ -40,7 +40,10 @@ def load_models(
 
 
 class EnsemblePredictor:
-    """Reads and outlines a scan once, runs every member on it, and combines the results at ``pred``."""
+    """Reads and outlines a scan once, runs every member on it, and combines the results at ``pred``.
+
+    The members' standard deviation goes to ``uncertainty``.
+    """
 
     def __init__(self, reading: Step, members: Sequence[Predictor], method: str = "weighted") -> None:
         check_choice("method", method, METHODS)
@@ -51,4 +54,8 @@ class EnsemblePredictor:
         inside = data["mask"].as_tensor()
         outputs = torch.stack([member(data)["pred"].as_tensor()[inside] for member in self.members])
         pred = torch.zeros(inside.shape).masked_scatter_(inside, combine(outputs.double(), self.method).float())
+        if len(outputs) > 1:
+            data["uncertainty"] = with_values(
+                data["image"], torch.zeros(inside.shape).masked_scatter_(inside, outputs.std(0))
+            )
         return FillOutsided("pred", "mask")({**data, "pred": with_values(data["image"], pred)})

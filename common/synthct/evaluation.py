@@ -13,10 +13,9 @@ import numpy as np
 from tqdm import tqdm
 
 from synthct.checks import check_given
-from synthct.cohort import Case, find_cases, is_series, scans_below
+from synthct.cohort import Case, find_cases, find_synthetic, is_series
 from synthct.errors import CasesRefused, Refusal, plain_errors
 from synthct.files import check_output, csv_text, written_whole
-from synthct.io.destinations import VIEW_MASK_ENDING
 from synthct.io.formats import scan_stem
 from synthct.io.scans import read_counterpart, read_mask, read_scan
 from synthct.metrics import mae, score
@@ -102,7 +101,7 @@ class Evaluation:
 
     def _cohort(self) -> tuple[dict[str, tuple[Path, Path, Path | None]], list[str]]:
         cases = {case.name: case for case in find_cases(self.ct, "ct")}
-        found = _find_synthetic(self.sct, list(cases.values()))
+        found = find_synthetic(self.sct, list(cases.values()))
         masks = self._masks([cases[name] for name in found])
         files = {name: (found[name], case.files["ct"], masks[name]) for name, case in cases.items() if name in found}
         return files, [name for name in cases if name not in found]
@@ -150,30 +149,6 @@ class CohortEvaluation:
                     f"{refusal} Nothing was scored. To score the others, add --prediction_dir {self.output_dir}."
                 ) from None
         evaluation()
-
-
-def _find_synthetic(root: Path, cases: list[Case]) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for folder, scans in scans_below(root):
-        for path in scans:
-            if (stem := scan_stem(path)).endswith(VIEW_MASK_ENDING):
-                continue
-            claimed = re.fullmatch(r"sct|sct[_-](.+)|(.+)[_-]sct", stem, re.IGNORECASE)
-            own_name = claimed[1] or claimed[2] if claimed else stem
-            place = (folder.absolute() / (own_name or "")).as_posix()
-            names = [case.name for case in cases if place.endswith(f"/{case.name}")]
-            if not names and len(cases) == 1 and folder == root and not own_name:
-                names = [cases[0].name]
-            if not names and claimed:
-                logger.warning(f"{path} belongs to no case that has a CT, and is not scored.")
-            elif names and found.setdefault(name := max(names, key=len), path) != path:
-                raise Refusal(f"Both {found[name]} and {path} are synthetic CTs of {name}. Name a folder with one.")
-    if not found:
-        example = cases[0].name
-        raise Refusal(
-            f"{root} holds no synthetic CT of any case. Name them like {example}/sct.nii.gz or {example}.nii.gz."
-        )
-    return found
 
 
 def _summarise(rows: dict[str, Scores]) -> dict[str, Any]:

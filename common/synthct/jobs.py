@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from synthct import preflight
 from synthct.files import read_json
@@ -18,14 +19,24 @@ logger = logging.getLogger(__name__)
 def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], method: str, settings: Config) -> None:
     """One scan's synthetic CT, from the shipped model, another, or an ensemble."""
     configs = bundle_dir(modality) / "configs"
-    if len(models) > 1 or "appearance_codes" in settings:
-        config = read_config(configs / "ensemble.yaml") | {"method": method}
-        config |= {"model_dirs": list(models)} if models else {}
-    else:
-        config = read_config(configs / "inference.yaml") | ({"model_dir": models[0]} if models else {})
-    config |= {"input_file": scan, "output_file": output} | settings
+    config = _inference(configs, models, method, settings) | {"input_file": scan, "output_file": output}
     preflight.check_prediction(modality, checked_settings(configs, config))
     _run(configs, config)
+
+
+def predictor(modality: str, models: Sequence[Path], method: str, settings: Config) -> Any:
+    """The part of that job which turns a data dictionary with the path ``image`` into one with ``pred``."""
+    from synthct.workflow import build
+
+    configs = bundle_dir(modality) / "configs"
+    return build(configs, _inference(configs, models, method, settings), "predictor")
+
+
+def _inference(configs: Path, models: Sequence[Path], method: str, settings: Config) -> Config:
+    if len(models) > 1 or "appearance_codes" in settings:
+        config = read_config(configs / "ensemble.yaml") | {"method": method}
+        return config | ({"model_dirs": list(models)} if models else {}) | settings
+    return read_config(configs / "inference.yaml") | ({"model_dir": models[0]} if models else {}) | settings
 
 
 def train(

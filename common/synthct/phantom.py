@@ -56,7 +56,7 @@ class Phantom:
     def write(self, folder: Path, suffix: str = ".nii.gz") -> Path:
         """Write it as a case."""
         for role, scan in vars(self).items():
-            write_scan(folder / f"{role}{suffix}", scan)
+            write_scan(folder / f"{role}{suffix}", scan, is_simulated=True)
         return folder
 
 

@@ -12,9 +12,10 @@ from monai.transforms import Compose
 
 from synthct.checks import check_given
 from synthct.cohort import find_cases, is_series
-from synthct.errors import CasesRefused, Refusal, plain_errors
-from synthct.io.destinations import check_destination
-from synthct.io.formats import WRITABLE, input_format, scan_stem, scan_suffix
+from synthct.errors import CasesRefused, FailedCheck, Refusal, plain_errors
+from synthct.io.destinations import check_destination, report_path
+from synthct.io.formats import DICOM, WRITABLE, input_format, output_format, scan_stem, scan_suffix
+from synthct.qa import FAIL
 from synthct.slicing import Slicing
 from synthct.transforms.pipeline import postprocessing, to_slices
 from synthct.transforms.save import SaveScand
@@ -41,9 +42,11 @@ class Predictor:
         return cls(slices, network, inferer, postprocessing(slicing, slices))
 
     def __call__(self, data: Data) -> Data:
-        data = self.preprocessing(data)
+        return self.postprocessing(self.infer(self.preprocessing(data)))
+
+    def infer(self, data: Data) -> Data:
         output = self.inferer(data["image"].as_tensor()[None], self.network)
-        return self.postprocessing({**data, "pred": with_values(data["image"], output[0])})
+        return {**data, "pred": with_values(data["image"], output[0])}
 
 
 @dataclass
@@ -60,7 +63,8 @@ class Prediction:
         output_file: In place of ``output_dir``, for one scan: a file, or a folder for a DICOM series.
         for_one: Further entries of one scan's data dictionary, such as ``mask``. None stands for absent.
         use_masks: Use each case's own mask, where it has one.
-        finishing: Runs between ``predictor`` and ``saving``.
+        finishing: Runs after ``predictor``.
+        checking: Runs after that, and leaves its verdict at ``qa``.
     """
 
     predictor: Step
@@ -73,20 +77,21 @@ class Prediction:
     for_one: Mapping[str, Any] = field(default_factory=dict)
     use_masks: bool = True
     finishing: Step = dict
+    checking: Step = dict
 
     def __call__(self) -> None:
         work = self._work()
         for output, inputs in work.items():
             check_destination(output, self.saving.overwrite, (one for one in inputs.values() if isinstance(one, Path)))
         for model in self.saving.models:
-            logger.info(f"Model {model.label}. For research only.")
+            logger.info(f"Model {model.label}.{' For research only.' * (not self.saving.acceptances)}")
 
-        refused = []
+        refused, failed = [], []
         for output, inputs in work.items():
             try:
                 with plain_errors(inputs["image"]):
                     self.saving.check(inputs | {"output": output})
-                    result = self.saving({**self.finishing(self.predictor(inputs)), "output": output})
+                    result = self.saving(self.checking(self.finishing(self.predictor(inputs))) | {"output": output})
             except Refusal as refusal:
                 if len(work) == 1:
                     raise
@@ -94,9 +99,19 @@ class Prediction:
                 refused.append(output.parent.name)
             else:
                 self._tell(result)
+                if "qa" in result and result["qa"].verdict == FAIL:
+                    failed.append(output)
         if refused:
             raise CasesRefused(
                 f"{len(refused)} of {len(work)} cases were refused, as told above: {', '.join(refused)}."
+            )
+        if failed and len(work) > 1:
+            names = ", ".join(output.parent.name for output in failed)
+            raise FailedCheck(f"{len(failed)} of {len(work)} cases failed QA, and must not be used: {names}.")
+        if failed:
+            withheld = " No DICOM series is written." * (output_format(failed[0]) == DICOM)
+            raise FailedCheck(
+                f"The result failed QA, and must not be used.{withheld} See {report_path(failed[0]) / 'report.html'}."
             )
 
     def _tell(self, result: Data) -> None:
@@ -109,6 +124,8 @@ class Prediction:
                 remedy = " The planning CT does not cover it either: give a longer or wider one."
             print(f"TRUNCATED: {truncation}. What was not seen is air, and 0 in {result['view_file']}.", flush=True)
             logger.warning(f"The synthetic CT is truncated, so dose through the missing part is wrong.{remedy}")
+        if "qa" in result:
+            print(result["qa"], f"Report: {result['report_dir'] / 'report.html'}", sep="\n", flush=True)
 
     def _work(self) -> dict[Path, Data]:
         """The inputs of each output."""

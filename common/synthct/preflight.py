@@ -1,5 +1,6 @@
 """What a command can refuse before torch loads, which takes seconds. The job itself checks all of it again."""
 
+import importlib.util
 import math
 import re
 from collections.abc import Sequence
@@ -8,19 +9,23 @@ from typing import Any
 
 from synthct import simulation, table
 from synthct.checks import check_number
-from synthct.dicom.site import read_site
+from synthct.commissioning.acceptance import RECORD as ACCEPTANCE
+from synthct.commissioning.acceptance import read_acceptance
 from synthct.errors import Refusal, plain_errors
 from synthct.files import check_output_folder
-from synthct.model_files import find_model
+from synthct.io.destinations import check_report
+from synthct.model_files import find_model, modality_of
 from synthct.preparation.places import RECORD, check_places
 from synthct.settings import Config, checked_settings, is_reference, read_config
 from synthct.shipped import bundle_dir
+from synthct.site import read_site
 from synthct.training.run_folder import RunFolder
 
 # The settings that have options of their own: the least, the most, and whether they are whole.
 NUMBERS = {
     "air_value": (-32768, 65535, False),
     "appearance_codes": (1, math.inf, True),
+    "grid_mm": (1, 10, False),
     "max_steps": (1, math.inf, True),
     "min_quality": (0, 1, False),
     "minutes": (0.01, math.inf, False),
@@ -30,11 +35,12 @@ NUMBERS = {
 
 
 def check_prediction(modality: str, settings: Config) -> None:
-    _check_values(settings)
+    check_values(settings)
     for folder in settings.get("model_dirs") or [settings["model_dir"]]:
         if isinstance(folder, Path):
             find_model(folder, modality)
-    read_site(settings["site_file"])
+    for folder in read_site(settings["site_file"]).commissioned:
+        read_acceptance(folder)
     from synthct.dicom.identity import Patient  # the paths first: this takes half a second
 
     Patient(*(settings[f"patient_{name}"] for name in ("id", "name", "position"))).stated(None)
@@ -44,7 +50,7 @@ def check_prediction(modality: str, settings: Config) -> None:
 
 
 def check_training(modality: str, settings: Config) -> None:
-    _check_values(settings)
+    check_values(settings)
     if not any(settings.get(name) for name in ("dataset_dir", "mr_dir", "ct_dir", "resume")):
         raise Refusal(f"No data is given. Pass --data{', or --mr-data and --ct-data' * (modality == 'mr')}.")
     for name in ("dataset_dir", "mr_dir", "ct_dir", "unlabelled_dir", "split_file", "vgg_file"):
@@ -70,8 +76,26 @@ def check_table(modality: str, folder: Path, resume: bool, overlays: Sequence[Pa
         raise Refusal(f"{folder} holds a table already. Choose a new folder, or pass --resume to continue it.")
 
 
+def check_commissioning(options: dict[str, Any]) -> None:
+    check_values(options)
+    if bool(options["model"]) == bool(options["sct"]):
+        raise Refusal("Give either --model, or another tool's synthetic CTs with --sct.")
+    for folder in filter(None, (options["data"], options["sct"])):
+        if not folder.is_dir():
+            raise Refusal(f"{folder} is not a folder. Check the path.")
+    for model in options["model"]:
+        if model.is_dir() and not any(model.rglob("model.*")):
+            raise Refusal(f"{model} holds no model. If it holds synthetic CTs, give it with --sct.")
+        find_model(model, options["modality"] or modality_of(options["model"][0]))
+    if (options["output"] / ACCEPTANCE).exists():
+        raise Refusal(f"{options['output']} holds an accepted commissioning, which is kept. Choose a new folder.")
+    check_report(options["output"], options["overwrite"])
+    if options["with_dose"] and not all(map(importlib.util.find_spec, ("pyRadPlan", "pymedphys"))):
+        raise Refusal("Dose needs pyRadPlan and pymedphys. Install them with pip install '.[dose]', or pass --no-dose.")
+
+
 def check_preparation(options: dict[str, Any]) -> None:
-    _check_values(options)
+    check_values(options)
     scan, ct, output = options["input"], options["ct"], options["output"]
     if ct is None:
         check_places(scan, output, options["key"], options["overwrite"])
@@ -83,7 +107,7 @@ def check_preparation(options: dict[str, Any]) -> None:
 
 
 def check_simulation(options: dict[str, Any]) -> None:
-    _check_values(options)
+    check_values(options)
     output = options["output"]
     check_output_folder(output, options["overwrite"], [options["input"]])
     if not (output / simulation.RECORD).is_file() and any(output.glob("*")):
@@ -99,7 +123,7 @@ def _check_scan(path: Path | None, series: object, option: str) -> None:
         check_scan(path, None if series is None else str(series), option)
 
 
-def _check_values(settings: Config) -> None:
+def check_values(settings: Config) -> None:
     plain = {name: value for name, value in settings.items() if value is not None and not is_reference(value)}
     for name in NUMBERS.keys() & plain.keys():
         check_number(name, plain[name], *NUMBERS[name])

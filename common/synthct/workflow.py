@@ -6,6 +6,7 @@ import json
 import logging
 import sys
 from pathlib import Path
+from typing import Any
 
 from monai.bundle import ConfigParser, ConfigWorkflow
 
@@ -31,13 +32,17 @@ def run_job() -> None:
 
 
 def run_config(configs_dir: Path, config: Config) -> None:
-    """Check a config against the bundle's own, build its ``job``, and run that."""
+    build(configs_dir, config, "job")()
+
+
+def build(configs_dir: Path, config: Config, name: str) -> Any:
+    """Check a config against the bundle's own, and build the component of that name."""
     settings = checked_settings(configs_dir, config)
     _make_scripts_importable(configs_dir.parent)
     parser = ConfigParser(settings | {"given": _Given(json.loads(json.dumps(settings, default=str)))})
     try:
         with plain_errors():
-            job = parser.get_parsed_content("job")
+            component = parser.get_parsed_content(name)
     except SynthctError:
         raise
     except Exception as error:
@@ -46,7 +51,7 @@ def run_config(configs_dir: Path, config: Config) -> None:
             cause = cause.__cause__
         raise Refusal(f"The config cannot be built: {' '.join(str(cause).split())[:300]}. Correct it.") from None
     logging.getLogger("ignite.engine").setLevel(logging.CRITICAL)  # it would repeat every error that we report
-    job()
+    return component
 
 
 class _Given:

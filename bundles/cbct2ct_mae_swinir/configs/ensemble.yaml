@@ -10,6 +10,7 @@ models:
   build_network: "@build_network"
   modality: cbct
   device: "@chosen_device"
+combination: "@method"
 predictor:
   _target_: synthct.ensemble.EnsemblePredictor
   reading: {_target_: scripts.cbct2ct.pipeline.reading, air_value: "@air_value", min_quality: "@min_quality"}

@@ -4,6 +4,7 @@ extends: inference.yaml
 
 prediction_dir: null
 profile: synthrad2023
+qa: false  # a bad result is to be scored like any other
 
 job:
   _target_: synthct.evaluation.CohortEvaluation

@@ -8,7 +8,8 @@ air_value: null  # the CBCT's value for air, if it cannot be told
 device: auto
 mixed_precision: true  # where the hardware is faster in it
 overwrite: false
-site_file: null  # the equipment attributes of a DICOM result
+qa: true  # check each result, and write its report beside it
+site_file: null  # the site's equipment attributes, tolerances and acceptances
 
 # For one scan.
 input_file: null  # in place of dataset_dir: a file or a DICOM folder
@@ -34,6 +35,7 @@ model:
   modality: cbct
   device: "@chosen_device"
 models: ["@model"]
+combination: null
 
 preprocessing:
   _target_: scripts.cbct2ct.pipeline.preprocessing
@@ -51,14 +53,23 @@ postprocessing:
   preprocessing: "@preprocessing"
 
 predictor:
-  _target_: synthct.prediction.Predictor
+  _target_: synthct.uncertainty.MirroringPredictor
   preprocessing: "@preprocessing"
   network: "@network_def"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
+  slicing: "$@model.slicing"
+  enabled: "@qa"
+checking:
+  _target_: synthct.transforms.check.CheckQualityd
+  modality: cbct
+  models: "@models"
+  site_file: "@site_file"
+  enabled: "@qa"
 saving:
   _target_: synthct.transforms.save.SaveScand
   models: "@models"
+  ensemble: "@combination"
   site_file: "@site_file"
   patient_id: "@patient_id"
   patient_name: "@patient_name"
@@ -68,6 +79,7 @@ prediction:
   _target_: synthct.prediction.Prediction
   predictor: "@predictor"
   finishing: {_target_: synthct.transforms.view.CompleteFromCTd}
+  checking: "@checking"
   saving: "@saving"
   modality: cbct
   source: "@dataset_dir"

@@ -7,7 +7,8 @@ model_dir: "$str(@bundle_root) + '/models'"
 device: auto
 mixed_precision: true  # where the hardware is faster in it
 overwrite: false
-site_file: null  # the equipment attributes of a DICOM result
+qa: true  # check each result, and write its report beside it
+site_file: null  # the site's equipment attributes, tolerances and acceptances
 
 # For one scan.
 input_file: null  # in place of dataset_dir: a file or a DICOM folder
@@ -29,6 +30,7 @@ model:
   modality: mr
   device: "@chosen_device"
 models: ["@model"]
+combination: null
 
 preprocessing:
   _target_: scripts.mr2ct.pipeline.preprocessing
@@ -44,14 +46,23 @@ postprocessing:
   slicing: "$@model.slicing"
 
 predictor:
-  _target_: synthct.prediction.Predictor
+  _target_: synthct.uncertainty.MirroringPredictor
   preprocessing: "@preprocessing"
   network: "@network_def"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
+  slicing: "$@model.slicing"
+  enabled: "@qa"
+checking:
+  _target_: synthct.transforms.check.CheckQualityd
+  modality: mr
+  models: "@models"
+  site_file: "@site_file"
+  enabled: "@qa"
 saving:
   _target_: synthct.transforms.save.SaveScand
   models: "@models"
+  ensemble: "@combination"
   site_file: "@site_file"
   patient_id: "@patient_id"
   patient_name: "@patient_name"
@@ -60,6 +71,7 @@ saving:
 prediction:
   _target_: synthct.prediction.Prediction
   predictor: "@predictor"
+  checking: "@checking"
   saving: "@saving"
   modality: mr
   source: "@dataset_dir"

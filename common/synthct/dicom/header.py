@@ -10,6 +10,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
 from synthct import __version__
+from synthct.qa import PASS
 
 PRESENT_EVEN_IF_EMPTY = (
     "PatientBirthDate",
@@ -37,6 +38,8 @@ class Derivation:
         method: The bundle's name.
         hashes: The SHA-256 of each model's weights.
         truncation: In words, how the body is cut off, if it is.
+        verdict: Of the checks. Empty if there were none.
+        acceptance: In words, how the site has accepted the weights, if it has.
     """
 
     method: str
@@ -44,18 +47,23 @@ class Derivation:
     truncation: str = ""
     is_completed: bool = False
     is_lossy: bool = False
+    verdict: str = ""
+    acceptance: str = ""
 
     @property
     def short(self) -> str:
         """For the series list of a planning system, in 64 characters."""
-        what = "TRUNCATED " * bool(self.truncation) + "synthetic CT" + " + plan CT" * self.is_completed
+        warning = "TRUNCATED " if self.truncation else {PASS: "", "": "UNCHECKED "}.get(self.verdict, "REVIEW ")
+        what = warning + "synthetic CT" + " + plan CT" * self.is_completed
         model = [self.hashes[0][:8] + f"+{len(self.hashes) - 1}" * (len(self.hashes) > 1)] if self.hashes else []
-        return ", ".join([what, "for research only", *model])
+        return ", ".join([what, *["for research only"] * (not self.acceptance), *model])
 
     @property
     def long(self) -> str:
         sentences = [
-            f"Synthetic CT, for research only, by synthct {__version__} with the model {self.method}.",
+            f"Synthetic CT{', for research only,' * (not self.acceptance)} by synthct {__version__}",
+            f"with the model {self.method}{', ' * bool(self.acceptance)}{self.acceptance}.",
+            f"QA: {self.verdict or 'not run'}.",
             f"TRUNCATED: {self.truncation}." * bool(self.truncation),
             "What the planning CT shows beyond the field of view is filled in." * self.is_completed,
             f"SHA-256 of the weights: {', '.join(self.hashes)}" * bool(self.hashes),
@@ -75,7 +83,9 @@ def series_header(identity: Mapping[str, str], site: Mapping[str, str], derivati
     header = Dataset()
     for keyword, text in texts.items():
         setattr(header, keyword, text)
-    header.SpecificCharacterSet = _character_set(identity.get("SpecificCharacterSet"), "".join(texts.values()))
+    header.SpecificCharacterSet = _character_set(
+        identity.get("SpecificCharacterSet"), "".join([*texts.values(), derivation.long])
+    )
     header.SOPClassUID, header.Modality = uid.CTImageStorage, "CT"
     header.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     header.SeriesInstanceUID = uid.generate_uid(None)

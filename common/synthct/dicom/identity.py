@@ -6,9 +6,9 @@ from pydicom.uid import generate_uid
 
 from synthct.checks import check_choice
 from synthct.dicom.origin import Origin
-from synthct.dicom.site import check_text
 from synthct.errors import Refusal
 from synthct.geometry import Scan
+from synthct.site import check_text
 
 POSITIONS = ("HFS", "HFP", "HFDL", "HFDR", "FFS", "FFP", "FFDL", "FFDR")
 OPTIONS = {"PatientID": "--patient-id", "PatientName": "--patient-name", "PatientPosition": "--patient-position"}

@@ -36,6 +36,7 @@ KEPT = (
     "PatientPosition",
     "Laterality",
     "SeriesNumber",
+    "ImageType",
 )
 
 

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from synthct.errors import Refusal
 from synthct.files import check_output, check_output_folder
 from synthct.io.folders import is_dicom
 from synthct.io.formats import DICOM, output_format, scan_stem
+from synthct.qa import OWN_FILES
 
 SIGNATURE = "SYNTHCT"  # in the file meta information of each slice that we write
-VIEW_MASK_ENDING = "_fov_mask"
+VIEW_MASK_ENDING, REPORT_ENDING = "_fov_mask", "_qa"
 
 
 def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
@@ -22,12 +24,41 @@ def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path | None]
     else:
         check_output(path, overwrite, inputs)
     check_output(view_mask_path(path), overwrite, inputs)
+    check_report(report_path(path), overwrite, inputs)
+
+
+def check_report(folder: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+    for name in OWN_FILES:
+        check_output(folder / name, overwrite, inputs)
+
+
+def clear_report(folder: Path) -> None:
+    """Remove what told of an earlier result."""
+    for name in OWN_FILES:
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def clear_series(folder: Path) -> None:
+    """Remove the slices that we wrote there."""
+    for path in set(folder.glob("*")) - set(others_files(folder)):
+        path.unlink()
+
+
+def report_path(output: Path) -> Path:
+    """The folder of a result's report."""
+    return _beside(output, REPORT_ENDING)
 
 
 def view_mask_path(output: Path) -> Path:
     """Where the mask goes that tells which voxels were seen."""
+    return _beside(output, f"{VIEW_MASK_ENDING}.nii.gz")
+
+
+def _beside(output: Path, ending: str) -> Path:
     output = Path(os.path.abspath(output)) if output.name in ("", "..") else output  # noqa: PTH100 (keeps links)
-    return output.with_name(f"{scan_stem(output)}{VIEW_MASK_ENDING}.nii.gz")
+    return output.with_name(scan_stem(output) + ending)
 
 
 def others_files(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """NIfTI, through nibabel."""
 
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import nibabel as nib
@@ -37,6 +38,13 @@ def read(path: Path) -> Scan:
     return Scan(values, affine)
 
 
+def read_note(path: Path) -> str:
+    """The description in a NIfTI-1 header. Empty if it cannot be read, which ``read`` then tells."""
+    with suppress(OSError, EOFError, zlib.error), ImageOpener(str(path)) as stream:
+        return str(stream.read(228)[148:].rstrip(b"\0").decode("latin-1"))
+    return ""
+
+
 def _affine(path: Path, header: nib.Nifti1Header, shape: tuple[int, ...]) -> np.ndarray:
     sform, qform = header.get_sform(coded=True)[0], header.get_qform(coded=True)[0]
     if sform is None and qform is None:
@@ -60,9 +68,10 @@ def _affine(path: Path, header: nib.Nifti1Header, shape: tuple[int, ...]) -> np.
     return affine
 
 
-def write(path: Path, scan: Scan) -> None:
+def write(path: Path, scan: Scan, note: str = "") -> None:
     image = nib.Nifti1Image(scan.values, scan.affine)
     image.set_sform(scan.affine, code="scanner")
     image.set_qform(scan.affine, code="unknown" if is_sheared(scan.affine) else "scanner")
+    image.header["descrip"] = note
     image.header.set_xyzt_units("mm")
     nib.save(image, path)

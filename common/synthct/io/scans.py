@@ -15,6 +15,8 @@ from synthct.geometry import Scan, on_same_voxels, resample_mask
 from synthct.io import itk, nifti
 from synthct.io.formats import DICOM, NIFTI, file_format, input_format
 
+SIMULATED = "simulated by synthct"
+
 
 @dataclass(frozen=True)
 class Located:
@@ -46,11 +48,18 @@ def read_scan(path: Path, series: str | None = None) -> Scan:
     return locate_scan(path, series).read()
 
 
-def write_scan(path: Path, scan: Scan) -> None:
-    """Write a scan whole or not at all. Its header holds the geometry and nothing else."""
+def write_scan(path: Path, scan: Scan, is_simulated: bool = False) -> None:
+    """Write a scan whole or not at all. Its header holds the geometry, and in NIfTI whether it is simulated."""
     suffix = file_format(path)
     with written_whole(path, f"partial{suffix}") as staged:
-        (nifti if suffix in NIFTI else itk).write(staged, scan)
+        if suffix in NIFTI:
+            nifti.write(staged, scan, SIMULATED * is_simulated)
+        else:
+            itk.write(staged, scan)
+
+
+def says_simulated(path: Path) -> bool:
+    return input_format(path) in NIFTI and nifti.read_note(path) == SIMULATED
 
 
 def read_mask(path: Path, like: Scan) -> np.ndarray:

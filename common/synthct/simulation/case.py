@@ -67,7 +67,7 @@ def simulate_case(ct_path: Path, series: str | None, folder: Path, seed: int, se
     with folder_written_whole(folder, [path for path in folder.glob("*") if path.name not in OWN_FILES]) as staged:
         write_json(staged / RECORD, record | {"ct_fingerprint": ct.fingerprint, "acquisition": asdict(settings)})
         for role, values in volumes.items():
-            write_scan(staged / f"{role}.nii.gz", Scan(values, ct.affine))
+            write_scan(staged / f"{role}.nii.gz", Scan(values, ct.affine), is_simulated=role == "cbct")
     print(folder)
 
 

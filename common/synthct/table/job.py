@@ -70,7 +70,7 @@ class Table:
             )
 
     def _score(self, cases: Sequence[Source], rows: Sequence[Row]) -> dict[str, dict[str, Scores]]:
-        settings = {name: self.settings[name] for name in ("air_value", "device") if name in self.settings}
+        settings: Config = {name: self.settings[name] for name in ("air_value", "device") if name in self.settings}
         return {
             case.name: score_case(case, self.modality, rows, self.folder, self.profile, settings)
             for case in tqdm(cases, "scoring", unit="case")
@@ -87,7 +87,7 @@ class Table:
         simulated = sum(case.is_simulated for case in cases)
         about = (
             f"Means over {len(patients)} test patients, with 95% intervals, in the profile {self.profile}. "
-            f"They have {len(cases)} cases, of which {simulated or 'none'} came from synthct simulate. "
+            f"They have {len(cases)} cases, of which {simulated or 'none'} are marked as simulated. "
             "Each row was trained once, so the intervals leave out the luck of training."
         )
         text = "\n\n".join([about, scores_table(rows, by_patient, models), claims_table(rows, by_patient)]) + "\n"

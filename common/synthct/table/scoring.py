@@ -14,14 +14,12 @@ from synthct import jobs
 from synthct.errors import plain_errors
 from synthct.io.scans import read_counterpart
 from synthct.metrics import score
-from synthct.mr import outline_mr
 from synthct.profiles import get_profile
 from synthct.settings import Config
 from synthct.table.rows import Row
 from synthct.training.patients import Source
-from synthct.transforms.intensity import CorrectAirOffsetd
-from synthct.transforms.load import LoadCounterpartd, LoadMaskd, LoadScand
-from synthct.transforms.outline import OutlineBodyd
+from synthct.transforms.load import LoadCounterpartd
+from synthct.transforms.reading import outlining
 from synthct.transforms.tensors import as_scan
 
 Scores = dict[str, float]
@@ -31,15 +29,10 @@ def score_case(
     case: Source, modality: str, rows: Sequence[Row], runs: Path, profile: str, settings: Config
 ) -> dict[str, Scores]:
     """By row, inside the case's mask or else its outline. The models are given that mask, as in SynthRAD."""
-    steps = [LoadScand("image", modality), LoadMaskd("mask", allow_missing_keys=True), LoadCounterpartd("label")]
-    if modality == "cbct":
-        steps += [CorrectAirOffsetd("image", settings.get("air_value")), OutlineBodyd()]
-    else:
-        steps.append(OutlineBodyd(outline_mr))
     with plain_errors(case.place):
-        data = Compose(steps)(dict(case.files))
+        data = Compose([*outlining(modality, settings.get("air_value")), LoadCounterpartd("label")])(dict(case.files))
     scan, ct, mask = (as_scan(data[key]) for key in ("image", "label", "mask"))
-    settings = settings | {"mask_file": case.files.get("mask")}
+    settings = settings | {"mask_file": case.files.get("mask"), "qa": False}
 
     def answer(row: Row) -> np.ndarray:
         if not (row.network or row.members):

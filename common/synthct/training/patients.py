@@ -10,7 +10,7 @@ from synthct import simulation
 from synthct.cohort import NOT_A_SCAN, ROLES, VISIT, find_cases, scans_below
 from synthct.errors import Refusal
 from synthct.io.formats import WRITABLE, scan_stem, scan_suffix
-from synthct.io.scans import locate_scan
+from synthct.io.scans import locate_scan, says_simulated
 
 REGIONS = {"brain": "brain", "pelvis": "pelvis", "AB": "abdomen", "HN": "head and neck", "TH": "thorax"}
 
@@ -39,7 +39,10 @@ class Source:
 
     @property
     def is_simulated(self) -> bool:
-        return self.needs_cbct or ("label" in self.files and (self.files["image"].parent / simulation.RECORD).is_file())
+        image = self.files["image"]
+        return self.needs_cbct or (
+            self.is_paired and ((image.parent / simulation.RECORD).is_file() or says_simulated(image))
+        )
 
     @property
     def region(self) -> str | None:

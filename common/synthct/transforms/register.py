@@ -76,7 +76,7 @@ class RegisterCTd(MapTransform):
         seen = fill_holes(np.nan_to_num(scan.values) != 0) if self.modality == "mr" else view.values > 0
         name = data[key].meta.get("filename_or_obj", "The CT")
         with plain_errors(name):
-            ct, regions = _examined(as_scan(data[key]).oriented())
+            ct, regions = examined(as_scan(data[key]).oriented())
         moving = Volume.of(ct, regions.values >= Region.BODY, regions.values > Region.UNSEEN, "ct")
         starts = self._starts(data)
 
@@ -129,7 +129,7 @@ class RegisterCTd(MapTransform):
         return [*(("registration object", matrix) for matrix in matrices[:MOST_REGISTRATIONS]), (as_stored, np.eye(4))]
 
 
-def _examined(ct: Scan) -> tuple[Scan, Scan]:
+def examined(ct: Scan) -> tuple[Scan, Scan]:
     """A CT without padding or unknown values, and its regions."""
     body = outline_ct(ct)
     if count := int((body & ~np.isfinite(ct.values)).sum()):

@@ -7,20 +7,22 @@ from pathlib import Path
 
 from monai.transforms import MapTransform
 
+from synthct.commissioning.acceptance import matching, read_acceptance, recipe_of
 from synthct.dicom.header import Derivation, series_header
 from synthct.dicom.identity import OPTIONS, Patient
 from synthct.dicom.origin import Origin
-from synthct.dicom.site import read_site
 from synthct.dicom.survey import leniently
 from synthct.dicom.writer import write_series
 from synthct.errors import Refusal
 from synthct.files import written_whole
 from synthct.geometry import Scan
-from synthct.io.destinations import check_destination, view_mask_path
+from synthct.io.destinations import check_destination, clear_report, clear_series, report_path, view_mask_path
 from synthct.io.formats import DICOM, output_format
 from synthct.io.scans import write_scan
 from synthct.model import Model
+from synthct.qa import FAIL, FAILED_FILE
 from synthct.shipped import BUNDLES
+from synthct.site import read_site
 from synthct.transforms.load import locate
 from synthct.transforms.tensors import Data, as_scan
 
@@ -32,10 +34,12 @@ class SaveScand(MapTransform):
 
     The series belongs to the patient, study and frame of reference that ``LoadScand`` found for ``source_key``.
     If the body is cut off, or was completed, ``view`` is written beside it, and its path is put at ``view_file``.
+    So is the report of ``qa``, at ``report_dir``. What has failed is never a series: it is then a file in that folder.
 
     Args:
         models: To be named in the series.
-        site_file: The site's equipment attributes.
+        ensemble: How they were combined, if there is more than one prediction.
+        site_file: The site's equipment attributes and acceptances.
         patient_id: Like the next two, for a source that does not state it.
     """
 
@@ -44,6 +48,7 @@ class SaveScand(MapTransform):
         key: str = "pred",
         source_key: str = "image",
         models: Sequence[Model] = (),
+        ensemble: str | None = None,
         site_file: Path | None = None,
         patient_id: str | None = None,
         patient_name: str | None = None,
@@ -53,6 +58,8 @@ class SaveScand(MapTransform):
         super().__init__(key)
         self.source_key, self.models, self.overwrite = source_key, models, overwrite
         self.site = read_site(site_file and Path(site_file))
+        self.acceptances = [read_acceptance(folder) for folder in self.site.commissioned]
+        self.hashes, self.ensemble = [model.description["weights_sha256"] for model in models], ensemble
         self.patient = Patient(patient_id, patient_name, patient_position)
 
     def check(self, data: Data) -> None:
@@ -65,20 +72,30 @@ class SaveScand(MapTransform):
     def __call__(self, data: Data) -> Data:
         output, scan = Path(data["output"]), as_scan(data[self.keys[0]])
         check_destination(output, self.overwrite)
-        view_file = view_mask_path(output)
-        is_partial = bool(data.get("truncation") or data.get("completion"))
+        view_file, report_dir, qa = view_mask_path(output), report_path(output), data.get("qa")
+        is_series, is_partial = output_format(output) == DICOM, bool(data.get("truncation") or data.get("completion"))
+        is_withheld = is_series and qa is not None and qa.verdict == FAIL
+        acceptance = matching(self.acceptances, recipe_of(self.hashes, self.ensemble), qa.part) if qa else ""
         with ExitStack() as both:  # the mask is ready before the result appears
             if is_partial:
                 write_scan(both.enter_context(written_whole(view_file, "partial.nii.gz")), as_scan(data["view"]))
-            if output_format(output) == DICOM:
-                self._write_series(output, scan, data)
+            if is_withheld:
+                clear_series(output)  # an earlier one would pass for this
+            elif is_series:
+                self._write_series(output, scan, data, acceptance)
             else:
                 write_scan(output, scan)
+        clear_report(report_dir)
+        if is_withheld:
+            write_scan(output := report_dir / FAILED_FILE, scan)
+        if qa:
+            settings = {"ensemble": self.ensemble, "registration": data.get("registration")}
+            qa.write(report_dir, settings, names_patient=is_series, acceptance=acceptance)
         if not is_partial:
             view_file.unlink(missing_ok=True)  # it told of the result that was replaced
-        return {**data, "view_file": view_file} if is_partial else data
+        return {**data, "output": output, "view_file": view_file, "report_dir": report_dir, "acceptance": acceptance}
 
-    def _write_series(self, folder: Path, scan: Scan, data: Data) -> None:
+    def _write_series(self, folder: Path, scan: Scan, data: Data, acceptance: str) -> None:
         origin = Origin.from_json(data.get(f"{self.source_key}_origin"))
         identity = self.patient.attributes(origin, scan)
         if made_up := [keyword for keyword in OPTIONS if keyword not in self.patient.stated(origin)]:
@@ -89,11 +106,13 @@ class SaveScand(MapTransform):
             )
         derivation = Derivation(
             BUNDLES[self.models[0].description["modality"]] if self.models else "unnamed",
-            [model.description["weights_sha256"] for model in self.models],
+            self.hashes,
             data.get("truncation", ""),
             bool(data.get("completion")),
             bool(origin and origin.is_lossy),
+            data["qa"].verdict if "qa" in data else "",
+            acceptance,
         )
         with leniently():
-            header = series_header(identity, self.site, derivation)
+            header = series_header(identity, self.site.attributes, derivation)
         write_series(folder, scan, header, origin)

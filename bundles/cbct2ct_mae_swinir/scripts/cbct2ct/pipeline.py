@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from monai.inferers import Inferer
-from monai.transforms import Compose, Transform
+from monai.transforms import Compose
 
 from synthct.checks import check_number
 from synthct.model import Model
 from synthct.prediction import Predictor
 from synthct.slicing import Slicing
-from synthct.transforms.intensity import CorrectAirOffsetd
-from synthct.transforms.load import LoadCounterpartd, LoadMaskd, LoadScand
-from synthct.transforms.outline import FillOutsided, MarkComparabled, OutlineBodyd
+from synthct.transforms.load import LoadCounterpartd
+from synthct.transforms.outline import FillOutsided, MarkComparabled
 from synthct.transforms.pipeline import to_slices
+from synthct.transforms.reading import outlining, source_reading
 from synthct.transforms.register import RegisterCTd
-from synthct.transforms.view import MarkFieldOfViewd
 
 
 def bundle_root() -> Path:
@@ -26,8 +25,7 @@ def reading(air_value: float | None = None, min_quality: float | None = None) ->
     """The paths ``image`` and, optionally, ``mask`` and ``planning_ct``, to a CBCT in HU with air outside its body."""
     return Compose(
         [
-            *_outlining(air_value),
-            MarkFieldOfViewd("cbct"),
+            *source_reading("cbct", air_value),
             RegisterCTd("planning_ct", "cbct", extend=True, min_quality=min_quality),
             FillOutsided("image", "body"),
         ]
@@ -49,21 +47,9 @@ def training_reading(air_value: float | None, exclude_moved_gas: bool, mask_marg
     check_number("mask_margin_mm", mask_margin_mm, 0, 20)
     return Compose(
         [
-            *_outlining(air_value),
+            *outlining("cbct", air_value),
             LoadCounterpartd("label", allow_missing_keys=True),
             MarkComparabled(exclude_moved_gas, mask_margin_mm),
             FillOutsided(("image", "label"), "body", allow_missing_keys=True),
         ]
     )
-
-
-def _outlining(air_value: float | None) -> list[Transform]:
-    if air_value is not None:
-        check_number("air_value", air_value, -32768, 65535)
-    return [
-        LoadScand("image", "cbct"),
-        LoadScand("planning_ct", "ct", allow_missing_keys=True),
-        LoadMaskd("mask", allow_missing_keys=True),
-        CorrectAirOffsetd("image", air_value),
-        OutlineBodyd(),
-    ]

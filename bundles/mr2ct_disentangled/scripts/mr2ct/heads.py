@@ -36,8 +36,9 @@ def head_pairs(
 def brain_depth_mm(hu: np.ndarray, spacing_mm: float) -> np.ndarray:
     """How far each voxel lies inside the skull: the thickest part of the soft tissue that has bone around it."""
     bone, soft = hu > BONE_HU, (BRAIN_HU[0] < hu) & (hu < BRAIN_HU[1])
-    sides = sum(np.maximum.accumulate(bone, axis).astype(int) for axis in (0, 1))
-    sides += sum(np.flip(np.maximum.accumulate(np.flip(bone, axis), axis), axis) for axis in (0, 1, 2))
+    before = [np.maximum.accumulate(bone, axis) for axis in (0, 1)]
+    beyond = [np.flip(np.maximum.accumulate(np.flip(bone, axis), axis), axis) for axis in (0, 1, 2)]
+    sides = np.sum(before + beyond, axis=0)
     depth = ndimage.distance_transform_edt(soft & (sides >= 4), spacing_mm)
     parts, count = ndimage.label(depth > WIDEST_OPENING_MM / 2)
     if not count:

@@ -11,14 +11,12 @@ from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.inferer import PlanesInferer
 from synthct.model import Model
-from synthct.mr import outline_mr
 from synthct.prediction import Predictor
 from synthct.slicing import CubicSlicing
 from synthct.transforms.cubes import FromCubesd, NormalizeMRd, ToCubesd
 from synthct.transforms.intensity import RestoreHUd
-from synthct.transforms.load import LoadMaskd, LoadScand
-from synthct.transforms.outline import FillOutsided, OutlineBodyd
-from synthct.transforms.view import MarkFieldOfViewd
+from synthct.transforms.outline import FillOutsided
+from synthct.transforms.reading import source_reading
 
 
 def bundle_root() -> Path:
@@ -27,14 +25,7 @@ def bundle_root() -> Path:
 
 def reading() -> Compose:
     """The paths ``image`` and, optionally, ``mask``, to an MR with its outline."""
-    return Compose(
-        [
-            LoadScand("image", "mr"),
-            LoadMaskd("mask", allow_missing_keys=True),
-            OutlineBodyd(outline_mr),
-            MarkFieldOfViewd("mr"),
-        ]
-    )
+    return Compose(source_reading("mr"))
 
 
 def preprocessing(slicing: CubicSlicing) -> Compose:

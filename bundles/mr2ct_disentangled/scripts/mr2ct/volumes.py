@@ -9,7 +9,6 @@ from monai.transforms import Compose
 from scipy import ndimage
 
 from scripts.mr2ct.coverage import Extent
-from scripts.mr2ct.pipeline import reading
 from synthct.ct import outline_ct, require_ct
 from synthct.errors import Refusal
 from synthct.slicing import PLANES, CubicSlicing
@@ -20,6 +19,7 @@ from synthct.transforms.cubes import NormalizeMRd, ToCubesd
 from synthct.transforms.intensity import NormalizeHUd
 from synthct.transforms.load import LoadCounterpartd, LoadScand
 from synthct.transforms.outline import OutlineBodyd
+from synthct.transforms.reading import outlining
 from synthct.transforms.tensors import Data, as_scan, with_values
 
 IMAGE, BODY, NEAR, LABEL, COUNTED, DEPTH = range(6)  # a volume's channels: three, a pair's five, or a head's six
@@ -95,7 +95,7 @@ def _read_ct(source: Source, slicing: CubicSlicing) -> Data:
 
 
 def _read_mr(source: Source, slicing: CubicSlicing) -> Data:
-    data = Compose([*reading().transforms, NormalizeMRd(slicing.mr_top)])(dict(source.files))
+    data = Compose([*outlining("mr"), NormalizeMRd(slicing.mr_top)])(dict(source.files))
     if not source.is_paired:
         return {key: data[key] for key in ("image", "body")}
     data = LoadCounterpartd("label")(data)

@@ -1,0 +1,1 @@
+"""Dose and path length. Only ``engine.py`` and ``comparing.py`` need the extra ``dose``."""

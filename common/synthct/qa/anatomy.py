@@ -1,0 +1,98 @@
+"""Whether a synthetic CT shows its source's anatomy, in the same place."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from synthct.body import widened
+from synthct.geometry import Scan
+from synthct.pairs import moved_gas
+from synthct.qa import FAIL, PASS, REVIEW, Finding
+from synthct.qa.edges import edge_agreement
+from synthct.qa.images import Images
+
+LEAST_DICE, MOST_STRAY_SHARE, STRAY_MM = 0.85, 0.01, 4.0
+FAINT_SIGNAL = 0.2
+LEAST_AGREEMENT, LOW_AGREEMENT, OWN_AGREEMENT = 0.09, 0.15, 0.28
+MIRROR_GAIN, SHIFT_GAIN = 1.1, 1.03
+LEAST_INNER_ML, MOST_GAS_ML = 2.0, 10.0
+MIRRORS = ("left and right", "front and back", "head and feet")
+
+
+def check_outline(images: Images) -> Iterator[Finding]:
+    body, drawn, spacing = images.body, images.drawn & images.judged, images.spacing_mm
+    if images.modality == "mr":  # its outline may hold noise, which is no tissue
+        body = body & (drawn | (images.source > FAINT_SIGNAL))
+    dice = 2 * (body & drawn).sum() / max(body.sum() + drawn.sum(), 1)
+    missing, added = body & ~widened(drawn, STRAY_MM, spacing), drawn & ~widened(body, STRAY_MM, spacing)
+    figures = {"dice": dice, "missing_ml": images.ml(missing), "added_ml": images.ml(added)}
+    told = f"{figures['missing_ml']:.0f} ml of the body is missing, and {figures['added_ml']:.0f} ml is added"
+    if dice < LEAST_DICE:
+        yield Finding("outline", FAIL, f"The outline is not the source's: {told}.", figures)
+    elif (missing | added).sum() > MOST_STRAY_SHARE * body.sum():
+        yield Finding("outline", REVIEW, f"The outline differs from the source's: {told}.", figures)
+    else:
+        yield Finding("outline", PASS, f"The outline is the source's (Dice {dice:.3f}).", figures)
+
+    if (masked := images.outline & images.seen & ~widened(images.judged, 6, spacing) & (images.sct < -900)).any():
+        verdict = REVIEW if masked.sum() > MOST_STRAY_SHARE * body.sum() else PASS
+        yield Finding("mask", verdict, f"The mask makes air of {images.ml(masked):.0f} ml of the body.")
+    if images.modality == "cbct":
+        removed = images.ml((images.source > -600) & (images.sct < -900) & ~widened(images.outline, 2, spacing))
+        text = f"{removed:.0f} ml beside the body is left out, as a couch or a mask is. The difference map shows it."
+        yield Finding("left out", PASS, text, {"ml": removed})
+
+
+def check_structure(images: Images, most_shift_mm: float, is_rigid: bool) -> Iterator[Finding]:
+    if images.ml(images.inner) < LEAST_INNER_ML:
+        yield Finding("structure", REVIEW, "The scan shows too little of the body to check its structure.")
+        return
+    source = images.source.clip(0, 1.2) if images.modality == "mr" else images.source.clip(-1000, 1000) / 1000
+    found = edge_agreement(source, images.sct.clip(-1000, 1000) / 1000, images.inner, images.spacing_mm)
+    shift_mm, axis = float(np.linalg.norm(found.shift_mm)), int(np.argmax(found.mirrored))
+    figures = {"agreement": found.in_place, "best_shifted": found.best, "best_mirrored": found.mirrored[axis]}
+    figures |= dict(zip(("shift_left_mm", "shift_back_mm", "shift_up_mm"), found.shift_mm.tolist(), strict=True))
+    is_shifted = shift_mm > most_shift_mm and found.best > SHIFT_GAIN * found.in_place
+    # An image that was made from this scan agrees far better than another day's, whose best fit is uncertain
+    # along the patient: limbs look alike from slice to slice, and breathing moves organs against the spine.
+    is_along = np.hypot(*found.shift_mm[:2]) <= most_shift_mm
+    is_unsure = not is_rigid and found.best < (OWN_AGREEMENT if is_along else LOW_AGREEMENT)
+    if found.mirrored[axis] > max(MIRROR_GAIN * found.best, LEAST_AGREEMENT):
+        verdict, text = FAIL, f"The image is mirrored: it fits the source better with {MIRRORS[axis]} swapped."
+    elif found.best < (LOW_AGREEMENT if is_rigid else LEAST_AGREEMENT):
+        verdict, text = FAIL, f"The inner structure is not the source's (agreement {found.best:.2f})."
+    elif is_shifted and is_unsure:
+        verdict, text = REVIEW, f"The anatomy seems to be another day's, and fits best {shift_mm:.0f} mm away."
+    elif is_shifted:
+        verdict, text = FAIL, f"The anatomy is shifted by {shift_mm:.1f} mm against the source."
+    elif found.best < LOW_AGREEMENT:
+        verdict, text = REVIEW, f"The inner structure follows the source only weakly (agreement {found.best:.2f})."
+    else:
+        verdict, text = (
+            PASS,
+            f"The inner structure is the source's (agreement {found.best:.2f}), {shift_mm:.1f} mm off.",
+        )
+    yield Finding("structure", verdict, text, figures)
+    yield from _check_signal(images) if images.modality == "mr" else _check_gas(images)
+
+
+def _check_signal(images: Images) -> Iterator[Finding]:
+    """Air and dense bone are dark in an MR."""
+    void, soft = (images.inner & part for part in ((images.sct < -600) | (images.sct > 800), np.abs(images.sct) < 200))
+    if void.sum() > 0.02 * images.inner.sum() and soft.any():
+        ratio = float(images.source[void].mean() / max(images.source[soft].mean(), 0.01))
+        text = f"Under air and dense bone, the MR has {ratio:.0%} of soft tissue's signal"
+        verdict = FAIL if ratio > 1.2 else REVIEW if ratio > 0.85 else PASS
+        yield Finding(
+            "contrast", verdict, text + ", so the contrast is inverted" * (verdict == FAIL) + ".", {"ratio": ratio}
+        )
+
+
+def _check_gas(images: Images) -> Iterator[Finding]:
+    source = Scan(images.source, images.affine)
+    differs = moved_gas(source, images.sct, images.outline, 0) & images.inner
+    differs &= np.abs(images.source - images.sct) > 300
+    ml = images.ml(ndimage.binary_opening(differs, np.ones((3, 3, 1))))
+    text = f"{ml:.0f} ml is gas in one of the source and the synthetic CT, and tissue in the other."
+    yield Finding("gas", REVIEW if ml > MOST_GAS_ML else PASS, text, {"ml": ml})

@@ -1,0 +1,104 @@
+"""Whether a scan is of the kind that a model was trained on."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from synthct.dicom.origin import Origin
+from synthct.qa import FAIL, PASS, REVIEW, Finding
+from synthct.qa.images import Images
+from synthct.training.traces import intensities
+
+HEAD, TRUNK, LIMB = "head", "trunk", "limb"
+WORDS = {
+    HEAD: r"head|brain|skull|crani|\bh ?& ?n\b",
+    TRUNK: r"neck|thora|chest|lung|breast|abdom|liver|pancrea|pelvi|prostat|trunk",
+    LIMB: r"limb|extremit|\b(leg|arm|thigh|knee)s?\b",
+}
+WIDEST_HEAD_MM, LEAST_SKULL_MM = 235.0, 30.0
+THICKEST_SLICE_MM, SHORTEST_MM = 7.0, 20.0
+
+
+def body_part(images: Images) -> str:
+    """A head has a ring beneath its skin: dark in an MR, and dense in a CBCT."""
+    spacing, heads, widths = images.spacing_mm, [], []
+    slices = np.flatnonzero(images.outline.sum(axis=(0, 1)) * spacing[:2].prod() > 3000)
+    step = max(1, len(slices) // 40)
+    for k in slices[::step]:
+        body = images.outline[..., k]
+        widths.append(max(np.ptp(np.flatnonzero(body.any(axis=1 - axis))) * spacing[axis] for axis in (0, 1)))
+        heads.append(widths[-1] < WIDEST_HEAD_MM and _has_skull(images, k))
+    if heads and (np.mean(heads) > 0.5 or sum(heads) * step * spacing[2] >= LEAST_SKULL_MM):
+        return HEAD
+    return TRUNK if widths and np.median(widths) > WIDEST_HEAD_MM - 15 else LIMB
+
+
+def _has_skull(images: Images, index: int) -> bool:
+    """Whether most rays from the middle cross one, with even tissue within."""
+    body, image, spacing = images.outline[..., index], images.source[..., index], images.spacing_mm[:2]
+    angles, radii = np.linspace(0, 2 * np.pi, 36, endpoint=False), np.arange(0, WIDEST_HEAD_MM / 2 + 20)
+    directions = np.array([np.cos(angles), np.sin(angles)]) / spacing[:, None]
+    centre = np.array(ndimage.center_of_mass(body))[:, None, None]
+    skin = (ndimage.map_coordinates(body, centre + directions[..., None] * radii, order=0) * radii).max(axis=1)
+    depths = np.arange(2, 40)
+    rays = ndimage.map_coordinates(image, centre + directions[..., None] * (skin[:, None] - depths), order=1)
+    if images.modality == "cbct":
+        brain = np.median(rays[:, -15:]) + 1000
+        return bool((rays[:, :22].max(axis=1) + 1000 > 1.25 * brain).mean() > 0.7 and brain > 300)
+    outside, inside = np.maximum.accumulate(rays, axis=1), np.median(rays[:, -18:], axis=1, keepdims=True)
+    return bool(((rays < 0.8 * outside) & (rays < 0.7 * inside))[:, :22].any(axis=1).mean() > 0.48)
+
+
+def check_model_fits(
+    images: Images, part: str, own_spacing_mm: np.ndarray, model: Mapping[str, Any]
+) -> Iterator[Finding]:
+    """``model`` is a ``model.json``."""
+    anatomy, slicing = str(model["anatomy"]), model["slicing"]
+    known = {name for name, words in WORDS.items() if re.search(words, anatomy, re.IGNORECASE)}
+    shown = {HEAD: "a head", TRUNK: "a trunk", LIMB: "a limb, a neck or a phantom"}[part]
+    if model.get("faults"):
+        yield Finding("model", FAIL, f"The model failed its own validation: {'; '.join(model['faults'])}.")
+    if not known:
+        yield Finding("anatomy", PASS, f"The scan looks like {shown}. The model does not say what it is for.")
+    elif part in known:
+        yield Finding("anatomy", PASS, f"The scan looks like {shown}, as in the model's training.")
+    else:  # a thin trunk can pass for a limb, and two legs for a trunk
+        verdict = FAIL if known == {HEAD} or part == HEAD else REVIEW
+        yield Finding("anatomy", verdict, f"The scan looks like {shown}, and the model is for: {anatomy}.")
+
+    sides = np.sort(own_spacing_mm)
+    is_coarse = bool(sides[2] > THICKEST_SLICE_MM or sides[1] > max(1.5 * slicing["spacing_mm"], 2))
+    text = f"The voxels are {'×'.join(f'{side:.2g}' for side in own_spacing_mm)} mm"
+    yield Finding("spacing", REVIEW if is_coarse else PASS, text + ", which is coarse for this model" * is_coarse + ".")
+
+    if ranges := np.array(model["data"].get("intensities", [])).T.tolist():
+        low, high = slicing["window_hu"]
+        values = images.source[images.outline & images.seen]
+        quartiles = intensities(((values - low) / (high - low) if images.modality == "cbct" else values).clip(0, 1))
+        is_like = bool(((0.9 * np.array(ranges[0]) <= quartiles) & (quartiles <= 1.1 * np.array(ranges[1]))).all())
+        text = f"The scan's intensities lie {'within' if is_like else 'outside'} those of the model's training."
+        figures = dict(zip(("lower_quartile", "median", "upper_quartile"), quartiles.tolist(), strict=True))
+        yield Finding("intensities", PASS if is_like else REVIEW, text, figures)
+
+
+def check_scan(images: Images, origin: Origin | None, truncation: str, completion: str) -> Iterator[Finding]:
+    if truncation:
+        yield Finding("truncation", REVIEW, f"The source is truncated: {truncation}. Dose through that part is wrong.")
+    else:
+        yield Finding("truncation", PASS, f"The body is whole{f'; {completion}' * bool(completion)}.")
+    if (length_mm := images.outline.any(axis=(0, 1)).sum() * images.spacing_mm[2]) < SHORTEST_MM:
+        yield Finding("length", REVIEW, f"The scan is only {length_mm:.0f} mm long.", {"mm": length_mm})
+    if images.modality == "mr":
+        marks = set(origin.attributes.get("ImageType", "").upper().split("\\")) if origin else set()
+        if "DIS3D" in marks:
+            yield Finding("distortion", PASS, "The MR is corrected for distortion in 3D.")
+        elif marks & {"DIS2D", "ND"}:
+            how = "only within its slices" if "DIS2D" in marks else "not at all"
+            yield Finding(
+                "distortion", REVIEW, f"The MR's distortion is corrected {how}, so its edges may be millimetres off."
+            )
+        else:
+            yield Finding("distortion", PASS, "The MR does not say if its distortion is corrected. Check the protocol.")

@@ -1,0 +1,96 @@
+"""What the checks look at."""
+
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import ndimage
+
+from synthct.body import outline_body, widened
+from synthct.calibration import OUTSIDE_HU
+from synthct.completion import Voxel
+from synthct.errors import Refusal
+from synthct.geometry import Scan
+from synthct.mr import filled, top_signal
+from synthct.qa.grid import Coarse
+from synthct.transforms.register import Region
+from synthct.transforms.tensors import Data, as_scan
+from synthct.warp import warp
+
+SKIN_MM = 7.0
+
+
+@dataclass(frozen=True)
+class Images:
+    """Volumes on one ``Coarse`` grid.
+
+    Attributes:
+        source: The CBCT in HU, or the MR with its body's brightest at about 1.
+        outline: The body in the source.
+        seen: Where the source was measured.
+        judged: The part of that which the synthetic CT must follow: inside any mask, and away from the view's rim.
+        planning: The registered planning CT, with NaN where it saw nothing and air around its body.
+    """
+
+    modality: str
+    affine: np.ndarray
+    source: np.ndarray
+    sct: np.ndarray
+    outline: np.ndarray
+    seen: np.ndarray
+    judged: np.ndarray
+    planning: np.ndarray | None = None
+    uncertainty: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, data: Data, modality: str) -> Self:
+        """From a data dictionary that has been through ``source_reading``, and has a synthetic CT at ``pred``."""
+        grid = Coarse.around(as_scan(data["outline"]))
+        source, view = as_scan(data["overview"]).values, as_scan(data["view"])
+        outline, mask = (grid.means(as_scan(data[key])) > 0.5 for key in ("outline", "mask"))
+        seen = grid.means(Scan(view.values == Voxel.SCAN, view.affine)) > 0.99
+        if modality == "mr":  # one that was resampled or masked is 0 where it saw nothing
+            seen &= filled(source != 0) | outline
+            source = source / np.float32(top_signal(source, outline))
+        spacing = Scan(source, grid.affine).spacing_mm
+        # Without a mask of the user's, ``mask`` is the outline.
+        judged = ~widened(~seen, 2 * spacing[0], spacing) if modality == "cbct" else seen
+        judged = judged & (mask | ~outline)
+        planning = uncertainty = None
+        if "registered" in data:
+            ct, regions = (as_scan(data[key]) for key in ("registered", "registered_regions"))
+            in_body = np.where(regions.values >= Region.BODY, ct.values, np.float32(OUTSIDE_HU))
+            known = grid.means(Scan(regions.values > Region.UNSEEN, ct.affine)) > 0.99
+            planning = np.where(known, grid.means(Scan(in_body, ct.affine), OUTSIDE_HU), np.nan)
+        if "uncertainty" in data:
+            spread = warp(as_scan(data["uncertainty"]), grid.affine, grid.shape, 0).values
+            uncertainty = ndimage.gaussian_filter(spread, 2 / spacing) * (mask & seen)
+        sct = grid.means(as_scan(data["pred"]), OUTSIDE_HU)
+        return cls(modality, grid.affine, source, sct, outline, seen, judged, planning, uncertainty)
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return Scan(self.sct, self.affine).spacing_mm
+
+    def ml(self, mask: np.ndarray) -> float:
+        return float(mask.sum() * self.spacing_mm.prod() / 1000)
+
+    @functools.cached_property
+    def body(self) -> np.ndarray:
+        return self.outline & self.judged
+
+    @functools.cached_property
+    def inner(self) -> np.ndarray:
+        """The body beneath its skin, whose edge is in both images whatever lies within."""
+        across = ~widened(~self.body, SKIN_MM, self.spacing_mm)
+        return across & ndimage.minimum_filter1d(self.body, 2 * round(SKIN_MM / self.spacing_mm[2]) + 1, axis=2)
+
+    @functools.cached_property
+    def drawn(self) -> np.ndarray:
+        """The body in the synthetic CT."""
+        try:
+            found = outline_body(Scan(self.sct, self.affine))
+        except Refusal:
+            return np.zeros_like(self.outline)
+        return filled(found) if self.modality == "mr" else found

@@ -1,0 +1,101 @@
+"""The reports' pages, in Chromium."""
+
+import base64
+import os
+import shutil
+
+import numpy as np
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+from dicom_support import export, program, run
+from rt_support import write_structures
+from synthct.geometry import Scan
+from synthct.io.scans import write_scan
+
+MARKUP = "</script><img src=x onerror=alert(1)>{{7*7}}"
+QUIET = (
+    "headless",
+    "disable-gpu",
+    "no-first-run",
+    "disable-background-networking",
+    "disable-component-update",
+    "disable-sync",
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for flag in (*QUIET, "disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND", *["no-sandbox"] * is_root):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
+        yield driver
+
+
+def show(browser, page):
+    browser.get(page.as_uri())
+    WebDriverWait(browser, 30).until(lambda _: not browser.find_elements("css selector", ".viewer:not(.ready)"))
+    assert browser.get_log("browser") == []
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert not browser.find_elements("tag name", "img")
+
+
+def grey(browser, layer, plane):
+    script = "const c = document.querySelectorAll('.planes canvas')[arguments[0]];"
+    script += (
+        "return Array.from(c.getContext('2d').getImageData(0, 0, c.width, c.height).data.filter((_, n) => n % 4 == 2));"
+    )
+    return np.reshape(browser.execute_script(script, 3 * layer + plane), (340, 480))
+
+
+def printed(browser, folder):
+    (folder / "report.pdf").write_bytes(base64.b64decode(browser.print_page()))
+    return run("pdftotext", folder / "report.pdf", "-").stdout
+
+
+def test_the_daily_report_shows_the_patient_the_right_way_round_and_prints(synthct, browser, phantom, tmp_path):
+    marked = phantom.ct.values.copy()
+    marked[58:64, 18:24, 4:] = 1500  # to the left, in front and towards the head
+    scans = {"sct": Scan(marked, phantom.ct.affine), "cbct": phantom.cbct}
+    sct, cbct = (
+        export(scan, tmp_path / name, PatientName=MARKUP, StudyDescription=MARKUP) for name, scan in scans.items()
+    )
+    synthct("check", sct, "--source", cbct, "-o", tmp_path / "qa")
+
+    show(browser, tmp_path / "qa/report.html")
+
+    assert browser.find_element("tag name", "body").text.startswith("Check of a synthetic CT: ")
+    assert browser.find_element("id", "patient").text.count(MARKUP) == 2
+    wide = grey(browser, 1, 0)
+    Select(browser.find_element("tag name", "select")).select_by_index(4)
+    rows, columns = np.nonzero(grey(browser, 1, 0) > 200)
+    assert columns.min() > 240
+    assert rows.max() < 170
+    assert (wide > 200).sum() > len(rows)
+    browser.find_element("css selector", "input[data-axis='2']").send_keys(Keys.HOME)
+    assert grey(browser, 1, 0).max() < 200
+    text = printed(browser, tmp_path)
+    assert text.startswith("Check of a synthetic CT")
+    assert "Signature" in text
+
+
+def test_the_commissioning_report_has_water_dvhs_and_gamma_maps(synthct, browser, phantom, case, tmp_path):
+    folder = shutil.copytree(case, tmp_path / "a&b 'case'")
+    write_structures(folder / "rs.dcm", {"PTV": (0, 0, 12), MARKUP: (40, 0, 10)})
+    write_scan(tmp_path / "vendor/sct.nii", phantom.ct)
+    synthct("commission", "--sct", tmp_path / "vendor", "--data", folder, "-o", tmp_path / "report", "--grid-mm=5").ok()
+
+    show(browser, tmp_path / "report/report.html")
+
+    assert browser.find_element("id", "verdict").text == "PASS"
+    assert len(browser.find_elements("tag name", "polyline")) == 2 * 2 * 3
+    text = browser.find_element("tag name", "body").text
+    for expected in (MARKUP, "a&b 'case' (simulated)", "All water", "Protons: the synthetic CT's gamma", "own default"):
+        assert expected in text
+    assert "Signature" in printed(browser, tmp_path)
