@@ -15,6 +15,7 @@ from monai.data import decollate_batch, list_data_collate
 
 from scripts.cbct2ct.networks import build_network
 from synthct.geometry import Scan
+from synthct.io.scans import write_scan
 from synthct.model import save_model
 from synthct.phantom import draw_phantom
 from synthct.slicing import Slicing
@@ -59,6 +60,13 @@ class Outcome:
 
 def small_phantom(seed=0, slices=10):
     return draw_phantom((88, 72, slices), (3.0, 3.0, 3.0), seed)
+
+
+def as_real(phantom, folder):
+    """Write it without the mark that a drawn phantom has."""
+    for role, scan in vars(phantom).items():
+        write_scan(folder / f"{role}.nii.gz", scan)
+    return folder
 
 
 def write_model(folder, network=TINY_SWIN, spacing_mm=6.0, add_hu=0.0, **about):

@@ -49,7 +49,9 @@ def test_inference_equals_the_command_line_s_and_one_bad_case_stops_no_other(pre
 def test_ensemble(predict, case, finished_run, tmp_path):
     models = [str(finished_run), str(BUNDLE / "models")]
 
-    run_bundle("ensemble", ["ensemble.yaml"], tmp_path, dataset_dir=case, output_dir="out", model_dirs=models).ok()
+    run_bundle(
+        "ensemble", ["ensemble.yaml"], tmp_path, dataset_dir=case, output_dir="out", model_dirs=models, qa=False
+    ).ok()
 
     alone = [predict(case / "cbct.nii.gz", "--mask", case / "mask.nii.gz", "--model", m).values for m in models]
     assert read_scan(tmp_path / "out/case/sct.nii.gz").values == pytest.approx(np.mean(alone, 0), abs=0.01)
@@ -115,7 +117,9 @@ def test_a_copy_of_the_bundle_uses_its_own_model(case, identity_model, tmp_path)
     copy = shutil.copytree(BUNDLE, tmp_path / "bundle")
     shutil.copytree(identity_model, copy / "models", dirs_exist_ok=True)
 
-    outcome = run_bundle("inference", [copy / "configs/inference.yaml"], tmp_path, dataset_dir=case, output_dir="out")
+    outcome = run_bundle(
+        "inference", [copy / "configs/inference.yaml"], tmp_path, dataset_dir=case, output_dir="out", qa=False
+    )
 
     assert read(identity_model / "model.json")["weights_sha256"][:12] in outcome.ok().stderr
 

@@ -9,7 +9,7 @@ import pytest
 
 from dicom_support import assert_valid, export, load
 from rt_support import write_dose, write_photon_plan, write_structures
-from support import BUNDLE, read, small_phantom, write_model
+from support import BUNDLE, as_real, read, small_phantom, write_model
 from synthct.dose import engine, rt
 from synthct.files import write_json
 from synthct.geometry import Scan, cropped
@@ -17,13 +17,6 @@ from synthct.io.scans import read_scan, write_scan
 
 COARSE = ("--grid-mm", "5")
 UNJUDGED = "tolerances:\n  patients: 5\n  bone_dice: null\n  fat_error_hu: 200\n  soft_tissue_error_hu: 200\n"
-
-
-def as_real(phantom, folder):
-    """Without the mark that a drawn phantom has."""
-    for role, scan in vars(phantom).items():
-        write_scan(folder / f"{role}.nii.gz", scan)
-    return folder
 
 
 @pytest.fixture

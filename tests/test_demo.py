@@ -32,4 +32,4 @@ def test_the_demo_runs_a_given_model_on_its_own_modality_alone(synthct, finished
 def test_the_demo_draws_a_given_case(synthct, case, tmp_path):
     synthct("demo", "-o", tmp_path, "--case", case).ok()
 
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["comparison.png", "sct.nii.gz"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["comparison.png", "sct.nii.gz", "sct_qa"]

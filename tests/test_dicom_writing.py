@@ -38,7 +38,7 @@ def written(phantom, identity_model, tmp_path_factory):
         one.private_block(0x0011, "Scanner Works", create=True).add_new(1, "LO", "secret")
     source = save(slices, folder / "source")
     for name in ("series", "sct.nii"):
-        main(["predict", "cbct", str(source), "-o", str(folder / name), "--model", str(identity_model)])
+        main(["predict", "cbct", str(source), "-o", str(folder / name), "--model", str(identity_model), "--no-qa"])
     return SimpleNamespace(source=source, slices=slices, series=folder / "series", sct=read_scan(folder / "sct.nii"))
 
 
@@ -319,10 +319,10 @@ def test_a_dicom_cohort_through_monai_s_command_line(synthct, phantom, written, 
     assert read(tmp_path / "out/summary.json")["mae"] == pytest.approx(json.loads(alone.stdout)["mae"])
 
 
-def test_predicting_does_not_load_elastix(written, identity_model, tmp_path):
+def test_predicting_does_not_load_elastix(written, tmp_path):
     code = (
         "import sys; from synthct.cli import main; main(sys.argv[1:]); assert 'itk._ElastixPython' not in sys.modules"
     )
-    arguments = ["predict", "cbct", written.source, "-o", tmp_path / "out", "--model", identity_model]
+    arguments = ["predict", "cbct", written.source, "-o", tmp_path / "out"]
 
     assert subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True).returncode == 0

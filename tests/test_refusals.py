@@ -171,7 +171,7 @@ def test_a_file_is_replaced_only_when_asked_and_never_if_it_is_the_input(synthct
 
 
 def test_a_full_disk_leaves_the_earlier_file_and_no_part_of_the_new_one(synthct, case, tmp_path, monkeypatch):
-    def fill_the_disk(path, scan):
+    def fill_the_disk(path, *_):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 

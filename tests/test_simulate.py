@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from support import ball, changed, positions_lps_mm, read, snapshot
+from support import as_real, ball, changed, positions_lps_mm, read, snapshot
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
 from synthct.phantom import draw_phantom
@@ -50,12 +50,22 @@ def scanned(subject, **faults):
 )
 @pytest.mark.parametrize("axcodes", ["LPS", "IAR"])
 def test_an_ideal_scanner_gives_the_ct_back_in_place(coarse, geometry, axcodes):
-    cbct = scanned(Subject.of(coarse.ct.oriented(axcodes)), off_centre_mm=(6, -9), **geometry)
+    ct = ndimage.gaussian_filter(coarse.ct.values.astype(np.float32), (0.5, 0.5, 0))  # no real CT is sharper
+    cbct = scanned(Subject.of(Scan(ct, coarse.ct.affine).oriented(axcodes)), off_centre_mm=(6, -9), **geometry)
 
     inside = ndimage.binary_erosion(coarse.mask.values, np.ones((3, 3, 1)))
-    error, shifted = ((values - coarse.ct.values)[inside] for values in (cbct, np.roll(cbct, 1, 0)))
+    error, shifted = ((values - ct)[inside] for values in (cbct, np.roll(cbct, 1, 0)))
     assert abs(error.mean()) < 3
     assert np.abs(error).mean() < min(25, np.abs(shifted).mean() / 1.5)
+
+
+def test_a_calibration_of_contrast_takes_the_scatter_out_of_gas(coarse):
+    subject, gas = Subject.of(coarse.ct), ndimage.binary_erosion(coarse.ct.values < -990) & (coarse.mask.values > 0)
+
+    left, restored = (scanned(subject, scatter=0.06, tissue_hu=0, contrast_restored=share)[gas].mean() for share in (0, 1))
+
+    assert left > -750
+    assert restored < -880
 
 
 @pytest.mark.parametrize("fault", [{"scatter": 0.05}, {"hardening": 1}])
@@ -198,7 +208,7 @@ def test_cts_alone_train_a_model_that_says_so(train, predict, phantom, tmp_path)
 
 
 def test_beside_simulated_pairs_only_real_ones_validate(synthct, train, phantom, ct_file, tmp_path):
-    phantom.write(tmp_path / "data/real")
+    as_real(phantom, tmp_path / "data/real")
     synthct("simulate", ct_file, "-o", tmp_path / "data/made").ok()
 
     train(tmp_path / "data", tmp_path / "run", "--ct-data", write_cts(tmp_path / "cts", 2), stages="finetune_l1").ok()

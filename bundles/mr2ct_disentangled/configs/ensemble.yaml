@@ -12,7 +12,7 @@ models:
   build_network: "@build_network"
   modality: mr
   device: "@chosen_device"
-combination: "$@method + (f', {@appearance_codes} codes' if @appearance_codes else '')"
+combination: "$@method + (', %s codes' % @appearance_codes if @appearance_codes else '')"
 predictor:
   _target_: synthct.ensemble.EnsemblePredictor
   reading: {_target_: scripts.mr2ct.pipeline.reading}
