@@ -80,5 +80,4 @@ def test_a_catphan_s_inserts_keep_their_order_and_their_edges(predict, real_data
     hu, radius, _ = np.transpose(list(catphan.measure(cbct, predict(cbct).values).values()))
 
     assert (np.diff(hu) > 0).all()
-    # Acrylic is only 25 HU from what lies around it, so its edge is the least sure.
-    assert (np.abs(radius - catphan.INSERT_MM) < np.where(np.equal(catphan.INSERTS, "acrylic"), 1.5, 0.5)).all()
+    assert (np.abs(radius - catphan.INSERT_MM) < 0.5).all()
