@@ -55,7 +55,10 @@ def main() -> None:
     for count in arguments.slices:
         with tempfile.TemporaryDirectory() as scratch:
             write_longer(Path(scratch, "cbct"), cbct, count)
-            cost = run_synthct("predict", "cbct", Path(scratch, "cbct"), "-o", Path(scratch, "sct"), "--device=cpu")
+            command = ("predict", "cbct", Path(scratch, "cbct"), "--device=cpu", "-o")
+            cost = run_synthct(*command, Path(scratch, "sct"))
+            if not first:
+                print(f"Without QA: {run_synthct(*command, Path(scratch, 'unchecked'), '--no-qa')}")
         voxels = cbct.values[..., 0].size * count
         line = f"{'×'.join(map(str, cbct.values.shape[:2]))}×{count}: {cost}"
         line += f"; the scan and its result take {VOLUME_BYTES * voxels / 1e9:.2f} GB"

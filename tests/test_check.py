@@ -110,6 +110,16 @@ def test_what_the_source_has_too_means_review(check, abdomen):
         assert (report["verdict"], report["by_name"][name]["verdict"]) == ("review", "review"), name
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_slab_of_a_few_slices_is_for_review(check, abdomen, count):
+    thin = (
+        Scan(scan.values[..., 11 : 11 + count], scan.affine @ np.diag([1, 1, 0.2, 1]))
+        for scan in (abdomen.ct, abdomen.cbct)
+    )
+
+    assert check(*thin)["reasons"] == [f"The scan is only {0.6 * count:.0f} mm long."]
+
+
 def test_an_mr_is_checked_for_its_contrast_its_distortion_and_its_modality(check, head, tmp_path):
     def distortion(*marks):
         folder = export(head.mr, tmp_path / marks[-1], "MR", ImageType=["ORIGINAL", "PRIMARY", "M", *marks])

@@ -1,7 +1,11 @@
 """Progress goes to stderr, so that stdout holds only results."""
 
+import io
 import logging
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 
 def log_to_stderr() -> None:
@@ -9,3 +13,14 @@ def log_to_stderr() -> None:
     logger.handlers = [logging.StreamHandler(sys.stderr)]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without progress bars, notes or warnings, for a step that is run many times."""
+    logging.disable(logging.WARNING)
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -9,7 +9,6 @@ from typing import Any
 
 from synthct import simulation, table
 from synthct.checks import check_number
-from synthct.commissioning.acceptance import RECORD as ACCEPTANCE
 from synthct.commissioning.acceptance import read_acceptance
 from synthct.errors import Refusal, plain_errors
 from synthct.files import check_output_folder
@@ -87,8 +86,6 @@ def check_commissioning(options: dict[str, Any]) -> None:
         if model.is_dir() and not any(model.rglob("model.*")):
             raise Refusal(f"{model} holds no model. If it holds synthetic CTs, give it with --sct.")
         find_model(model, options["modality"] or modality_of(options["model"][0]))
-    if (options["output"] / ACCEPTANCE).exists():
-        raise Refusal(f"{options['output']} holds an accepted commissioning, which is kept. Choose a new folder.")
     check_report(options["output"], options["overwrite"])
     if options["with_dose"] and not all(map(importlib.util.find_spec, ("pyRadPlan", "pymedphys"))):
         raise Refusal("Dose needs pyRadPlan and pymedphys. Install them with pip install '.[dose]', or pass --no-dose.")

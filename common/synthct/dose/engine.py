@@ -1,10 +1,6 @@
 """The calls to pyRadPlan, with its generic machines. Volumes are relative to water, on a grid with LPS axes."""
 
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +13,7 @@ from pyRadPlan.io.dicom._import_plan import _equivalent_pyradplan_angles, iec_be
 from scipy import optimize
 
 from synthct.geometry import LPS_TO_RAS, Scan
+from synthct.logs import quietly
 
 PHOTON_ANGLES, PROTON_ANGLES = (0, 72, 144, 216, 288), (0, 90)
 FIELD_MARGIN_MM, WIDEST_FIELD_MM, MOST_FIELDS = 5.0, 200.0, 12
@@ -41,7 +38,7 @@ class Plan:
 
     def doses(self, density: np.ndarray) -> np.ndarray:
         """``(beams, I, J, K)``, inside the body that ``grid`` marks."""
-        with _quietly():
+        with quietly():
             ct, structures = _patient(self.grid, density, self.grid.values)
             result = rp.calc_dose_forward(ct, structures, self.beams, self.settings, self.weights)
         return np.stack([sitk.GetArrayFromImage(one.values).T for one in result.beam_quantities["physical_dose"]])
@@ -53,7 +50,7 @@ def photon_plan(body: Scan, density: np.ndarray, target: np.ndarray, angles: Ang
     width = min(
         ((np.ptp(np.argwhere(target), axis=0) + 1) * body.spacing_mm).max() + 2 * FIELD_MARGIN_MM, WIDEST_FIELD_MM
     )
-    with _quietly():
+    with quietly():
         ct, structures = _patient(body, density, target)
         settings = rp.PhotonPlan(
             machine="Generic",
@@ -66,7 +63,7 @@ def photon_plan(body: Scan, density: np.ndarray, target: np.ndarray, angles: Ang
 def proton_plan(body: Scan, stopping_power: np.ndarray, target: np.ndarray, angles: Angles | None = None) -> Plan:
     """Scanned fields, each of which gives the target an even dose."""
     angles = angles or [(angle, 0) for angle in PROTON_ANGLES]
-    with _quietly():
+    with quietly():
         ct, structures = _patient(body, stopping_power, target)
         settings = rp.IonPlan(
             radiation_mode="protons",
@@ -98,7 +95,7 @@ def _even_weights(spots: Any) -> np.ndarray:
 
 def given_proton_plan(body: Scan, dataset: pydicom.Dataset) -> Plan:
     """An ion plan's own spots, at the generic machine's nearest energies."""
-    with _quietly():
+    with quietly():
         ct = _patient(body, body.values.astype(np.float32), body.values)[0]
         plan = import_ion_plan(dataset, ct, particles_per_mu=1e6, energy_tolerance=3.0)
     plan["pln"].prop_dose_calc = _calculation(ct) | {"calc_let": False}
@@ -148,14 +145,3 @@ def _patient(body: Scan, density: np.ndarray, target: np.ndarray) -> tuple[Any, 
         for kind, mask in parts.items()
     ]
     return ct, rp.StructureSet(ct_image=ct, vois=[rp.cst.create_voi(**voi) for voi in vois])
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """It draws a progress bar for each beam, and warns of each ray along an axis."""
-    logging.disable(logging.WARNING)
-    try:
-        with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

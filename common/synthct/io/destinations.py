@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from synthct.errors import Refusal
 from synthct.files import check_output, check_output_folder
 from synthct.io.folders import is_dicom
 from synthct.io.formats import DICOM, output_format, scan_stem
-from synthct.qa import OWN_FILES
+from synthct.qa import ACCEPTANCE_FILE, OWN_FILES
 
 SIGNATURE = "SYNTHCT"  # in the file meta information of each slice that we write
 VIEW_MASK_ENDING, REPORT_ENDING = "_fov_mask", "_qa"
@@ -28,6 +27,8 @@ def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path | None]
 
 
 def check_report(folder: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+    if (folder / ACCEPTANCE_FILE).exists():
+        raise Refusal(f"{folder} holds an accepted commissioning, which is kept. Choose a new folder.")
     for name in OWN_FILES:
         check_output(folder / name, overwrite, inputs)
 
@@ -36,8 +37,6 @@ def clear_report(folder: Path) -> None:
     """Remove what told of an earlier result."""
     for name in OWN_FILES:
         (folder / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
 
 
 def clear_series(folder: Path) -> None:

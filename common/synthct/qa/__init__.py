@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 PASS, REVIEW, FAIL = VERDICTS = ("pass", "review", "fail")
 UNCERTAINTY_FILE, FAILED_FILE = "uncertainty.nii.gz", "failed.nii.gz"
+ACCEPTANCE_FILE = "acceptance.json"
 REPORT_FILES = ("report.html", "report.json", "report.csv")
 OWN_FILES = (*REPORT_FILES, UNCERTAINTY_FILE, FAILED_FILE)
 

@@ -26,7 +26,8 @@ class Coarse:
         body = body.oriented(contiguous=False)
         box = bounding_box(body.values, MARGIN_MM / body.spacing_mm)
         sizes = np.array([part.stop - part.start for part in box])
-        steps = np.rint(VOXEL_MM / body.spacing_mm.round(3)).astype(int).clip(1, sizes)
+        steps = np.rint(VOXEL_MM / body.spacing_mm.round(3)).astype(int)
+        steps = np.minimum(steps, [(part.stop - part.start) // 3 for part in bounding_box(body.values)]).clip(1)
         if (excess := np.prod(sizes / steps) / MOST_VOXELS) > 1:
             steps[:2] = np.ceil(steps[:2] * math.sqrt(excess))
         return cls(body, box, steps)

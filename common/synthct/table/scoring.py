@@ -1,10 +1,7 @@
 """Rows' answers for one test case, and their scores."""
 
-import io
-import logging
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +10,7 @@ from monai.transforms import Compose
 from synthct import jobs
 from synthct.errors import plain_errors
 from synthct.io.scans import read_counterpart
+from synthct.logs import quietly
 from synthct.metrics import score
 from synthct.profiles import get_profile
 from synthct.settings import Config
@@ -37,21 +35,10 @@ def score_case(
     def answer(row: Row) -> np.ndarray:
         if not (row.network or row.members):
             return {"uncorrected": scan.values, "water": np.zeros_like(scan.values)}[row.name]
-        with tempfile.TemporaryDirectory(dir=runs) as scratch, _quietly():
+        with tempfile.TemporaryDirectory(dir=runs) as scratch, quietly():
             result, models = Path(scratch) / "sct.nii", [runs / name for name in row.members or [row.name]]
             jobs.predict(modality, case.files["image"], result, models, row.method, settings)
             return read_counterpart(result, ct)
 
     inside, true = mask.values & np.isfinite(ct.values), np.nan_to_num(ct.values)
     return {row.name: score(np.nan_to_num(answer(row)), true, inside, get_profile(profile)) for row in rows}
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """What a prediction tells is about a file that is deleted at once."""
-    logging.disable(logging.WARNING)
-    try:
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

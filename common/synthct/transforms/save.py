@@ -91,6 +91,8 @@ class SaveScand(MapTransform):
         if qa:
             settings = {"ensemble": self.ensemble, "registration": data.get("registration")}
             qa.write(report_dir, settings, names_patient=is_series, acceptance=acceptance)
+        elif report_dir.is_dir() and not any(report_dir.iterdir()):
+            report_dir.rmdir()
         if not is_partial:
             view_file.unlink(missing_ok=True)  # it told of the result that was replaced
         return {**data, "output": output, "view_file": view_file, "report_dir": report_dir, "acceptance": acceptance}
