@@ -23,7 +23,7 @@ from synthct.cohort import find_cases
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan
 from synthct.model_files import find_model
-from synthct.qa import VERDICTS
+from synthct.qa import VERDICTS, reasons
 from synthct.qa.assessment import assess
 from synthct.tolerances import Tolerances
 from synthct.transforms.reading import source_reading
@@ -92,7 +92,10 @@ def main() -> None:
             counts[kind, fault][found.verdict] += 1
             if arguments.verbose or (found.verdict == "fail") == (fault == "No fault"):
                 figures = {k: round(float(v), 2) for one in found.findings for k, v in one.figures.items()}
-                print(f"  {path.name}, {kind}, {fault}: {found} {found.part} {figures}", flush=True)
+                print(
+                    f"  {path.name}, {kind}, {fault}: {found.verdict} {reasons(found.findings)} {found.part} {figures}",
+                    flush=True,
+                )
     for (kind, fault), verdicts in counts.items():
         print(f"{kind}, {fault}:", ", ".join(f"{verdicts[name]} {name}" for name in VERDICTS))
 

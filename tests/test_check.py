@@ -87,13 +87,24 @@ def test_wrong_units_a_jump_and_no_numbers_fail(check, abdomen):
     ct, body = abdomen.ct, abdomen.mask.values > 0
     wrong = {
         "air": changed(ct, ~body, 0),
-        "soft tissue": changed(ct, True, ct.values + 1000),
+        "units": changed(ct, True, ct.values + 1024),
         "jumps": changed(ct, body & slab(ct, 11, 12), ct.values + 90),
         "file": changed(ct, body & slab(ct, 11, 12), np.nan),
-        "outline": changed(ct, True, -1000),
+        "outline": changed(ct, np.arange(88)[:, None, None] > 50, -1000),
+        "place": Scan(ct.values, ct.affine + np.eye(4, k=3) * 500),
     }
     for name, scan in wrong.items():
         assert check(scan, abdomen.cbct)["by_name"][name]["verdict"] == "fail", name
+
+
+def test_a_bright_rim_is_no_metal_and_what_goes_on_beyond_the_view_is_not_called_wrong(check, abdomen):
+    across = np.arange(88)[:, None, None]
+    cut = changed(changed(abdomen.cbct, (across == 70) & (abdomen.mask.values > 0), 3000), across > 70, -1000)
+
+    found = check(abdomen.ct, cut)["by_name"]
+
+    assert found["metal"]["verdict"] == "pass"
+    assert found["truncation"]["text"].endswith("The image goes on beyond it, which cannot be checked.")
 
 
 def test_what_the_source_has_too_means_review(check, abdomen):

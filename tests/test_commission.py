@@ -54,6 +54,19 @@ def test_a_ct_against_itself_is_perfect_and_water_is_not(commission, phantom, ca
     assert rows["water", "range_error_mm"] == pytest.approx(water["range_error_mm"], abs=1e-5)
 
 
+@pytest.mark.parametrize("with_mask", [False, True])
+def test_so_is_a_real_ct_with_a_couch_and_more_body_than_its_mr(commission, real_data, tmp_path, with_mask):
+    folder = shutil.copytree(
+        real_data / "mr-ct-limbs/STS_001",
+        tmp_path / "limb",
+        ignore=None if with_mask else shutil.ignore_patterns("mask*"),
+    )
+
+    own = commission(folder, "--no-dose", sct=read_scan(folder / "ct.nii.gz"))["cases"][0]["figures"]["sct"]
+
+    assert (own["mae_hu"], own["path_error_mm"]) == pytest.approx((0, 0), abs=0.01)
+
+
 def test_a_density_that_is_five_percent_high_shortens_the_range_by_as_much(commission, phantom, case, tmp_path):
     (tmp_path / "linear.csv").write_text("HU;SPR\n-1000;0\n0;1\n3000;4\n")
     denser = Scan((phantom.ct.values + np.float32(1000)) * np.float32(1.05) - 1000, phantom.ct.affine)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.ui import Select
 
 from dicom_support import export, program, run
 from rt_support import write_structures
@@ -40,7 +40,7 @@ def browser():
 
 def show(browser, page):
     browser.get(page.as_uri())
-    WebDriverWait(browser, 30).until(lambda _: not browser.find_elements("css selector", ".viewer:not(.ready)"))
+    assert browser.find_elements("css selector", ".planes canvas")  # drawn by the time that it has loaded
     assert browser.get_log("browser") == []
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert not browser.find_elements("tag name", "img")

@@ -126,6 +126,8 @@ class Prediction:
             logger.warning(f"The synthetic CT is truncated, so dose through the missing part is wrong.{remedy}")
         if "qa" in result:
             print(result["qa"], f"Report: {result['report_dir'] / 'report.html'}", sep="\n", flush=True)
+        else:
+            logger.info("The result is unchecked.")
 
     def _work(self) -> dict[Path, Data]:
         """The inputs of each output."""

@@ -40,7 +40,7 @@ def obstacles(report: Mapping[str, Any]) -> list[str]:
     real = [case for case in report["cases"] if not case["is_simulated"]]
     least = max(LEAST_PATIENTS, *(limit["value"] for limit in report["tolerances"] if limit["name"] == "patients"))
     found = {
-        "it is of another tool's images, and of no weights": not report["recipe"]["weights_sha256"],
+        "only a --model can be accepted, and these are another tool's images": not report["recipe"]["weights_sha256"],
         "it did not pass": report["verdict"] != PASS,
         f"it has {report['real_patients']} real patients, and needs {least:g}": report["real_patients"] < least,
         "dose was not calculated": any("photon" not in case["dvhs"] for case in real),

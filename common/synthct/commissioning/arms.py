@@ -9,6 +9,7 @@ from synthct.body import widened
 from synthct.calibration import OUTSIDE_HU
 from synthct.completion import Voxel
 from synthct.geometry import LPS_TO_RAS, Scan, on_same_voxels
+from synthct.mr import filled
 from synthct.pairs import moved_gas
 from synthct.transforms.register import Region, RegisterCTd, examined
 from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
@@ -16,7 +17,7 @@ from synthct.transforms.view import CompleteFromCTd
 from synthct.warp import warp
 
 ARMS = {"ct": "CT", "sct": "Synthetic CT", "uncorrected": "Uncorrected", "water": "All water"}
-BEYOND_MASK_MM = 8.0  # so far, an outline that is too wide still counts against an answer
+BEYOND_MM = 8.0  # so far, an outline that is too wide still counts against an answer
 
 
 @dataclass(frozen=True)
@@ -43,47 +44,48 @@ class Arms:
         data, notes = _with_ct(data, modality)
         ct, regions = (as_scan(data[key]).oriented() for key in ("registered", "registered_regions"))
         source, outline, mask, view = (as_scan(data[key]).oriented() for key in ("image", "outline", "mask", "view"))
-        seen = (view.values > 0) & (widened(mask.values, BEYOND_MASK_MM, view.spacing_mm) if has_mask else True)
+        seen, spacing = view.values > 0, view.spacing_mm
+        if modality == "mr":  # one that was resampled or masked is 0 where it saw nothing
+            seen &= filled(np.nan_to_num(source.values) != 0) | outline.values
+        if has_mask:
+            seen &= widened(mask.values, BEYOND_MM, spacing)
         data = data | {"view": in_order_of(data["view"], Scan(seen.view(np.uint8), view.affine))}
 
-        def extended(values: np.ndarray, outside: float) -> np.ndarray:
-            return warp(Scan(values, source.affine), ct.affine, ct.values.shape, outside).values
+        def extended(marked: np.ndarray) -> np.ndarray:
+            return warp(Scan(marked, source.affine), ct.affine, ct.values.shape, 0).values
 
-        sct = warp(as_scan(data["pred"]), source.affine, source.values.shape, OUTSIDE_HU).values
-        own = {"sct": sct, "uncorrected": source.values, "water": np.zeros_like(sct)}
-        if modality == "mr":
-            del own["uncorrected"]
-        answers, near = {}, widened(outline.values, BEYOND_MASK_MM, view.spacing_mm)
-        for name, values in own.items():  # no answer has a couch, since the CT has none
-            values = np.where(
-                near if name == "sct" else outline.values, np.nan_to_num(values, nan=OUTSIDE_HU), OUTSIDE_HU
-            )
-            done = CompleteFromCTd()(
-                data | {"pred": as_tensor(Scan(values.clip(OUTSIDE_HU).astype(np.float32), source.affine))}
-            )
-            answers[name], sources = (as_scan(done[key]).oriented().values for key in ("pred", "view"))
+        own = {"sct": _on_grid(as_scan(data["pred"]), source)}
+        if modality == "cbct":
+            own["uncorrected"] = np.where(outline.values, source.values, OUTSIDE_HU)
+        own["water"] = np.where(outline.values, 0, OUTSIDE_HU)
         body, known = regions.values >= Region.BODY, regions.values > Region.UNSEEN
-        true = np.where(widened(body, 2, ct.spacing_mm), ct.values, np.float32(OUTSIDE_HU))
-        scored = extended(mask.values, 0) & known & (sources == Voxel.SCAN)
+        # No column has a couch, whoever's it is.
+        beside = extended(widened(outline.values, BEYOND_MM, spacing)) & (ct.values < -900)
+        kept, answers = widened(body, 2, spacing) | extended(outline.values) | beside, {}
+        for name, values in own.items():
+            hu = np.nan_to_num(values.astype(np.float32), nan=OUTSIDE_HU).clip(OUTSIDE_HU)
+            done = CompleteFromCTd()(data | {"pred": as_tensor(Scan(hu, source.affine))})
+            completed, sources = (as_scan(done[key]).oriented().values for key in ("pred", "view"))
+            answers[name] = np.where(kept, completed, np.float32(OUTSIDE_HU))
+        true = np.where(kept, ct.values, np.float32(OUTSIDE_HU))
+        scored = extended(mask.values) & known & (sources == Voxel.SCAN)
 
-        alike = ~known
+        alike = ~known | (sources == Voxel.PLANNING_CT) | ((sources == Voxel.JOIN) & ~body)
         if (share := (sources[body] == Voxel.PLANNING_CT).mean()) >= 0.005:
             notes.append(f"{share:.0%} of the body lies beyond the source's view, and is the CT's in every column.")
-        if gas_has_moved:
-            gas = (
-                extended(
-                    moved_gas(source, warp(ct, source.affine, source.values.shape, OUTSIDE_HU).values, outline.values)
-                    & outline.values,
-                    0,
-                )
-                & body
-            )
+        if gas_has_moved and scored.any():
+            gas = extended(moved_gas(source, _on_grid(ct, source), outline.values) & outline.values) & body
             notes.append(f"In {gas[scored].mean():.0%} of the body, gas has moved. Every column has the CT's there.")
             alike, scored = alike | gas, scored & ~gas
         for values in answers.values():
             values[alike] = true[alike]
         to_scan = LPS_TO_RAS @ np.array(data["registration"]["ct_to_scan_lps"]) @ LPS_TO_RAS
         return cls(Scan(true, ct.affine), answers, body, scored, to_scan, notes)
+
+
+def _on_grid(scan: Scan, like: Scan) -> np.ndarray:
+    values = on_same_voxels(scan, like)
+    return warp(scan, like.affine, like.values.shape, OUTSIDE_HU).values if values is None else values
 
 
 def _with_ct(data: Data, modality: str) -> tuple[Data, list[str]]:

@@ -112,7 +112,7 @@ class Doses:
                 "The target lies outside the body that the source shows. Give an RTSTRUCT with a PTV within it."
             )
         self.structures = {name: self.target} | self.structures
-        self.notes.append(f"The target is: {name}.")
+        self.notes.append(f"Target: {name}.")
 
     def _compare(self, plan: str, doses: dict[str, np.ndarray]) -> None:
         if not (prescribed := doses["ct"][self.target].mean()) > 0.05 * doses["ct"].max():

@@ -114,14 +114,15 @@ class Commissioning:
         for arm, more in doses.figures.items():
             figures[arm] |= more
 
-        faults = judging.faults(figures["sct"], self.tolerances) + ["its daily check failed"] * (
-            daily.verdict == qa.FAIL
-        )
+        beyond = judging.beyond_limits(figures["sct"], self.tolerances)
+        faults = [f"{judging.FIGURES[name].label} = {figures['sct'][name]:.4g}" for name in beyond]
+        faults += ["its daily check failed"] * (daily.verdict == qa.FAIL)
         result = {
             "name": case.name,
             "is_simulated": case.is_simulated,
             "verdict": qa.FAIL if faults else qa.PASS,
             "faults": faults,
+            "beyond_limits": beyond,
             "notes": arms.notes + doses.notes,
             "qa": {"verdict": daily.verdict, "reasons": qa.reasons(daily.findings), "body_part": daily.part},
             "figures": figures,
@@ -166,6 +167,8 @@ class Commissioning:
         labels = {name: figure.label for name, figure in judging.FIGURES.items()}
         write_report(self.folder, "commission.html", content, _rows(cases), views=views, labels=labels, **names)
         print(self.folder / "report.html", f"Commissioning: {'FAIL' if failed else 'PASS'}.", sep="\n")
+        for case in cases[: min(len(failed), 10)]:
+            print(f"  {case['name']}: {'; '.join(case['faults'])}")
         if failed:
             raise FailedCheck(f"{content['reasons'][0]} See {self.folder / 'report.html'}.")
 

@@ -70,10 +70,10 @@ def limits_in_words(tolerances: Tolerances) -> dict[str, str]:
     return {name: f"{'≥' if FIGURES[name].rises else '≤'} {limit:g}" for name, limit in limits(tolerances).items()}
 
 
-def faults(figures: Mapping[str, float], tolerances: Tolerances) -> list[str]:
-    """Each of one answer's figures that is beyond its limit, or is no number."""
+def beyond_limits(figures: Mapping[str, float], tolerances: Tolerances) -> list[str]:
+    """The names of one answer's figures that are beyond their limits, or are no numbers."""
     return [
-        f"{FIGURES[name].label} = {figures[name]:.4g}"
+        name
         for name, limit in limits(tolerances).items()
         if name in figures and not FIGURES[name].badness(figures[name]) <= FIGURES[name].badness(limit)
     ]

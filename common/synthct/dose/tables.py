@@ -74,7 +74,7 @@ def read_table(path: Path, quantity: str) -> Table:
         raise Refusal(f"In {path}, the {quantity} around {hu[wrong[0]]:g} HU does not rise with HU. Correct it.")
     if hu[0] > -900 or hu[-1] < 500:
         raise Refusal(f"{path} spans {hu[0]:g} to {hu[-1]:g} HU. Give a table from air at −1000 to bone.")
-    return Table("the site's table", tuple(hu.tolist()), tuple(values.tolist()))
+    return Table(f"the site's {path.name}, column {column + 1}", tuple(hu.tolist()), tuple(values.tolist()))
 
 
 def _cells(lines: list[str]) -> list[list[str]]:

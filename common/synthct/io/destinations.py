@@ -43,6 +43,8 @@ def clear_series(folder: Path) -> None:
     """Remove the slices that we wrote there."""
     for path in set(folder.glob("*")) - set(others_files(folder)):
         path.unlink()
+    if folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def report_path(output: Path) -> Path:

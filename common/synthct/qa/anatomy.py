@@ -35,12 +35,15 @@ def check_outline(images: Images) -> Iterator[Finding]:
     else:
         yield Finding("outline", PASS, f"The outline is the source's (Dice {dice:.3f}).", figures)
 
-    if (masked := images.outline & images.seen & ~widened(images.judged, 6, spacing) & (images.sct < -900)).any():
-        verdict = REVIEW if masked.sum() > MOST_STRAY_SHARE * body.sum() else PASS
-        yield Finding("mask", verdict, f"The mask makes air of {images.ml(masked):.0f} ml of the body.")
+    if (masked := images.outline & images.seen & ~widened(images.judged, 6, spacing)).any():
+        air, share = masked & (images.sct < -900), masked.sum() / images.outline.sum()
+        text = (
+            f"{share:.0%} of the body lies outside the mask and is not checked. {images.ml(air):.0f} ml of that is air."
+        )
+        yield Finding("mask", REVIEW if air.sum() > MOST_STRAY_SHARE * body.sum() else PASS, text, {"share": share})
     if images.modality == "cbct":
         removed = images.ml((images.source > -600) & (images.sct < -900) & ~widened(images.outline, 2, spacing))
-        text = f"{removed:.0f} ml beside the body is left out, as a couch or a mask is. The difference map shows it."
+        text = f"Couch and immobilisation are left out: {removed:.0f} ml here, which the difference map shows."
         yield Finding("left out", PASS, text, {"ml": removed})
 
 

@@ -11,7 +11,7 @@ from synthct import qa
 from synthct.dicom.origin import Origin
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
-from synthct.qa import PASS, REVIEW, Finding, anatomy, domain, numbers
+from synthct.qa import FAIL, PASS, REVIEW, Finding, anatomy, domain, numbers
 from synthct.qa.images import Images
 from synthct.qa.planning import check_planning_ct
 from synthct.report.files import made_with, write_report
@@ -41,7 +41,10 @@ class Assessment:
         return qa.worst(self.findings)
 
     def __str__(self) -> str:
-        return " ".join([f"QA: {self.verdict.upper()}.", *qa.reasons(self.findings)])
+        lines = (
+            f"  {one.verdict}: {one.text}" for level in (FAIL, REVIEW) for one in self.findings if one.verdict == level
+        )
+        return "\n".join([f"QA: {self.verdict.upper()}", *lines])
 
     def write(self, folder: Path, settings: Mapping[str, Any], names_patient: bool, acceptance: str = "") -> None:
         """The patient is named only on request, since a result that is a plain file names nobody."""
@@ -97,6 +100,8 @@ def assess(
     """``data`` is as ``Images.of`` takes it, and ``known`` is what the caller has found."""
     images, origin = Images.of(data, modality), Origin.from_json(data.get("image_origin"))
     part, sct = domain.body_part(images), as_scan(data["pred"])
+    if fault := numbers.check_scale(images):
+        return Assessment(images, [*known, fault], part, origin, models, tolerances)
     metal = sum(int((sct.values[..., slab] >= METAL_HU).sum()) for slab in slabs(sct.values.shape))
     findings = [
         *known,

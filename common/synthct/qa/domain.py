@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from synthct.body import widened
 from synthct.dicom.origin import Origin
 from synthct.qa import FAIL, PASS, REVIEW, Finding
 from synthct.qa.images import Images
@@ -85,7 +86,14 @@ def check_model_fits(
 
 
 def check_scan(images: Images, origin: Origin | None, truncation: str, completion: str) -> Iterator[Finding]:
-    if truncation:
+    if (
+        truncation
+        and not completion
+        and (images.drawn & ~widened(images.seen, 8, images.spacing_mm)).sum() > 0.02 * images.body.sum()
+    ):
+        text = f"The source is truncated: {truncation}. The image goes on beyond it, which cannot be checked."
+        yield Finding("truncation", REVIEW, text)
+    elif truncation:
         yield Finding("truncation", REVIEW, f"The source is truncated: {truncation}. Dose through that part is wrong.")
     else:
         yield Finding("truncation", PASS, f"The body is whole{f'; {completion}' * bool(completion)}.")

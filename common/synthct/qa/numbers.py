@@ -18,13 +18,25 @@ LEAST_BONE_SHARE, LEAST_METAL_ML = 0.003, 0.05
 JUMP_HU, WIDE_JUMP_HU, SMALLEST_SLICE_MM2 = 25, 70, 1500
 
 
+def check_scale(images: Images) -> Finding | None:
+    """A fault of the whole image, beside which the other checks would only tell its consequences."""
+    low, middle, high = np.percentile(images.sct[images.outline], (1, 50, 99))
+    if high <= -990:
+        return Finding("place", FAIL, "The image is empty where the source's body is: it is blank, or lies elsewhere.")
+    if 700 < middle < 1400 and np.median(images.sct[~images.outline] if (~images.outline).any() else 0) > -100:
+        return Finding("units", FAIL, f"The body reads {middle:.0f}, as if 1000 or 1024 had been added to the HU.")
+    if -2 < low < high < 5 and high - low > 0.01:
+        return Finding("units", FAIL, f"The body reads {low:z.2f} to {high:z.2f}, which are no HU: perhaps densities.")
+    return None
+
+
 def check_tissues(images: Images) -> Iterator[Finding]:
     hu, spacing = images.sct, images.spacing_mm
     outside = ~widened(images.outline, 8, spacing) & (hu > PADDING_HU) & (images.seen | ~images.drawn)
     if outside.sum() > 0.05 * images.body.sum():
         air = float(np.percentile(hu[outside], 25))  # a couch and a mattress lie there too
         verdict = FAIL if not AIR_HU[0] <= air <= AIR_HU[2] else REVIEW if air > AIR_HU[1] else PASS
-        text = f"Air around the body reads {air:.0f} HU" + ", and should read about −1000" * (verdict != PASS)
+        text = f"Air around the body reads {air:z.0f} HU" + ", and should read about −1000" * (verdict != PASS)
         yield Finding("air", verdict, text + ".", {"hu": air})
 
     smooth = ndimage.gaussian_filter(hu, 2 / spacing, mode="nearest")
@@ -35,10 +47,10 @@ def check_tissues(images: Images) -> Iterator[Finding]:
             yield Finding("soft tissue", FAIL, "Hardly any of the body has the HU of soft tissue.")
         return
     low, middle, high = np.percentile(even, (5, 50, 90)).tolist()
-    told, figures = f"{low:.0f} to {high:.0f} HU", {"low_hu": low, "median_hu": middle, "high_hu": high}
+    told, figures = f"{low:z.0f} to {high:z.0f} HU", {"low_hu": low, "median_hu": middle, "high_hu": high}
     bone = hu[images.body & (hu > 200)]
     if high - low < 2 and not bone.size:
-        verdict, text = FAIL, f"The body is {middle:.0f} HU throughout."
+        verdict, text = FAIL, f"The body is {middle:z.0f} HU throughout."
     elif low < LOWEST_FAT_HU or high < LOWEST_SOFT_HU:
         verdict, text = FAIL, f"Fat and soft tissue read too low: {told}."
     elif low > HIGHEST_LOW_HU or high > HIGHEST_SOFT_HU or (low > NO_FAT_HU and high > HIGH_SOFT_HU):
@@ -60,7 +72,7 @@ def check_tissues(images: Images) -> Iterator[Finding]:
 
 def check_metal(images: Images, metal_ml: float) -> Iterator[Finding]:
     if metal_ml > LEAST_METAL_ML:
-        text = f"{metal_ml:.1f} ml is as dense as metal. Its HU, and those in its streaks, are not to be trusted."
+        text = f"{metal_ml:.1f} ml of the scan is as dense as metal. Do not trust the HU in it or its streaks."
         yield Finding("metal", REVIEW, text, {"ml": metal_ml})
     else:
         text = "An MR does not show metal. Ask for implants." if images.modality == "mr" else "No metal was found."
@@ -71,11 +83,12 @@ def check_slices(images: Images) -> Iterator[Finding]:
     hu, body, inner, pixel_mm2 = images.sct, images.body, images.inner, images.spacing_mm[:2].prod()
     areas = body.sum(axis=(0, 1))
     full = np.flatnonzero((inner.sum(axis=(0, 1)) * pixel_mm2 > SMALLEST_SLICE_MM2) & (areas > 0.25 * areas.max()))
+    within = ~widened(~body, 4, images.spacing_mm)
     blank = [
         k
         for k in full
         if (hu[..., k][body[..., k]] > -900).mean() < 0.1
-        or (np.ptp(hu[..., k][inner[..., k]]) < 0.5 and np.ptp(hu[inner]) > 100 and _has_structure(images, int(k)))
+        or (np.ptp(hu[..., k][within[..., k]]) < 0.5 and np.ptp(hu[inner]) > 100 and _has_structure(images, int(k)))
     ]
     shown = np.flatnonzero(images.outline.any(axis=(0, 1)))
     gaps = np.setdiff1d(np.arange(shown[0], shown[-1]), shown)

@@ -45,7 +45,7 @@ def check_planning_ct(images: Images, most_change_mm: float) -> Iterator[Finding
     volumes = [STOPPING_POWER(hu) for hu in (plan, np.where(changed, sct, plan), sct)]
     before, reshaped, now = path_lengths_mm(volumes, compared & images.body, images.spacing_mm)
     change_mm, error = np.percentile(np.abs(reshaped - before), 95), 100 * np.abs(now - reshaped).sum() / before.sum()
-    text = f"Changed anatomy, such as outline or gas, alters one path length in twenty by over {change_mm:.1f} mm."
+    text = f"Changed anatomy, such as outline or gas, alters path lengths by {change_mm:.1f} mm (95th percentile)."
     figures = {"path_mm": change_mm, "ml": images.ml(changed)}
     yield Finding("changed anatomy", REVIEW if change_mm > most_change_mm else PASS, text, figures)
     text = f"Apart from that, water-equivalent path lengths differ from the planning CT's by {error:.1f}%."

@@ -90,7 +90,8 @@ class Table:
             f"They have {len(cases)} cases, of which {simulated or 'none'} are marked as simulated. "
             "Each row was trained once, so the intervals leave out the luck of training."
         )
-        text = "\n\n".join([about, scores_table(rows, by_patient, models), claims_table(rows, by_patient)]) + "\n"
+        claims = claims_table(rows, by_patient, [name for name, model in models.items() if model.get("faults")])
+        text = "\n\n".join([about, scores_table(rows, by_patient, models), claims]) + "\n"
         lines = [[c.name, row.name, *(scores[c.name][row.name][m] for m in METRICS)] for c in cases for row in rows]
         for name, content in {"scores.csv": csv_text([["case", "row", *METRICS], *lines]), "table.md": text}.items():
             with written_whole(self.folder / name) as staged:

@@ -1,6 +1,6 @@
 """The table in Markdown: means over patients, their confidence intervals, and which claims hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def scores_table(rows: Sequence[Row], scores: ByPatient, models: Mapping[str, di
     return _markdown(lines)
 
 
-def claims_table(rows: Sequence[Row], scores: ByPatient) -> str:
+def claims_table(rows: Sequence[Row], scores: ByPatient, failed: Collection[str] = ()) -> str:
     """A claim holds if the whole interval of the patients' own differences is on its side."""
     by_name = {row.name: row for row in rows}
     lines = [["Row", "Against", "Change in MAE, HU", "In the paper", "A gain is"]]
@@ -44,6 +44,7 @@ def claims_table(rows: Sequence[Row], scores: ByPatient) -> str:
         _, low, high = interval(changes := scores[row.name]["mae"] - scores[other.name]["mae"])
         published = f"{row.paper['mae'] - other.paper['mae']:.1f}" if row.paper and other.paper else ""
         verdict = "shown" if high < 0 else "contradicted" if low > 0 else "not shown"
+        verdict += ", but a row failed validation" * (row.name in failed or other.name in failed)
         lines.append([row.title, other.title, _stated(changes, 1), published, verdict])
     return _markdown(lines)
 

@@ -2,7 +2,7 @@
 
 from monai.transforms import MapTransform, Transform
 
-from synthct.body import outline_body
+from synthct.body import outline_body, widened
 from synthct.calibration import AIR_HU
 from synthct.checks import check_number
 from synthct.geometry import Scan
@@ -13,8 +13,10 @@ from synthct.tissues import METAL_HU
 from synthct.transforms.intensity import CorrectAirOffsetd
 from synthct.transforms.load import LoadMaskd, LoadScand
 from synthct.transforms.outline import OutlineBodyd
-from synthct.transforms.tensors import Data, as_scan, as_tensor
+from synthct.transforms.tensors import Data, as_axial, as_tensor
 from synthct.transforms.view import MarkFieldOfViewd
+
+RIM_MM = 8.0
 
 
 def outlining(modality: str, air_value: float | None = None) -> list[Transform]:
@@ -43,8 +45,12 @@ class KeepOverviewd(MapTransform):
         self.is_mr = modality == "mr"
 
     def __call__(self, data: Data) -> Data:
-        scan, outline = (as_scan(data[key]) for key in self.keys)
+        scan, outline = (as_axial(data[key]) for key in self.keys)
         grid, parts = Coarse.around(outline), [] if self.is_mr else slabs(scan.values.shape)
-        metal = sum(int(((scan.values[..., k] >= METAL_HU) & outline.values[..., k]).sum()) for k in parts)
+        dense = ((part, scan.values[..., part] >= METAL_HU) for part in parts)
+        # The rim of a view that cuts the body can be as bright as metal.
+        metal = sum(
+            int((at & ~widened(~outline.values[..., k], RIM_MM, scan.spacing_mm)).sum()) for k, at in dense if at.any()
+        )
         overview = Scan(grid.means(scan, 0 if self.is_mr else AIR_HU), grid.affine)
         return {**data, "overview": as_tensor(overview), "metal_ml": float(metal * scan.spacing_mm.prod() / 1000)}

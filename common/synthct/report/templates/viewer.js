@@ -29,17 +29,11 @@ function add(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
-async function unpacked(text) {
-  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return new Int16Array(await new Response(stream).arrayBuffer());
-}
-
-async function show(root) {
-  const { shape, spacing, start: at, layers } = JSON.parse(root.querySelector("script").textContent);
+function show(root) {
+  const { shape, spacing, start: at, levels, layers } = JSON.parse(root.querySelector("script").textContent);
   const sliders = [...root.querySelectorAll("input")];
   const preset = root.querySelector("select");
-  const valueAt = (layer, [i, j, k]) => layer.step * layer.levels[(i * shape[1] + j) * shape[2] + k];
+  const valueAt = (layer, [i, j, k]) => levels[layer.kind][layer.bytes.charCodeAt((i * shape[1] + j) * shape[2] + k)];
   const rangeOf = (layer) => SCALES[layer.kind].range ?? preset.value.split(",").map(Number);
   const rowOf = (plane, index) => (plane.down === 2 ? shape[2] - 1 - index : index); // the head is up
 
@@ -102,7 +96,7 @@ async function show(root) {
   function draw() {
     for (const slider of sliders) Object.assign(slider, { max: shape[slider.dataset.axis] - 1, value: at[slider.dataset.axis] });
     for (const layer of layers) {
-      layer.legend.textContent = `${+valueAt(layer, at).toFixed(2)} at the cross. Scale: ${rangeOf(layer).join(" to ")}${SCALES[layer.kind].unit}`;
+      layer.legend.textContent = `About ${+valueAt(layer, at).toPrecision(2)} at the cross. Scale: ${rangeOf(layer).join(" to ")}${SCALES[layer.kind].unit}`;
       PLANES.forEach((plane, n) => drawPlane(layer, plane, layer.canvases[n]));
     }
     root.querySelectorAll(".profiles canvas").forEach(drawProfile);
@@ -118,7 +112,7 @@ async function show(root) {
   }
 
   for (const layer of layers) {
-    layer.levels = await unpacked(layer.data);
+    layer.bytes = atob(layer.data);
     const row = add(root.querySelector(".layers"), "div", { className: "layer" });
     const heading = add(row, "h3", { textContent: layer.title });
     layer.legend = add(heading, "small");
@@ -138,7 +132,6 @@ async function show(root) {
   }
   preset.onchange = draw;
   draw();
-  root.classList.add("ready");
 }
 
 document.querySelectorAll(".viewer").forEach(show);
