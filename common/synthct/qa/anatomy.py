@@ -15,6 +15,7 @@ from synthct.qa.images import Images
 LEAST_DICE, MOST_STRAY_SHARE, STRAY_MM = 0.85, 0.01, 4.0
 FAINT_SIGNAL = 0.2
 LEAST_AGREEMENT, LOW_AGREEMENT, OWN_AGREEMENT = 0.09, 0.15, 0.28
+LEAST_IN_A_HEAD = 0.25  # any two skulls are somewhat alike
 MIRROR_GAIN, SHIFT_GAIN = 1.1, 1.03
 LEAST_INNER_ML, MOST_GAS_ML = 2.0, 10.0
 MIRRORS = ("left and right", "front and back", "head and feet")
@@ -63,7 +64,7 @@ def check_structure(images: Images, most_shift_mm: float, is_rigid: bool) -> Ite
     is_unsure = not is_rigid and found.best < (OWN_AGREEMENT if is_along else LOW_AGREEMENT)
     if found.mirrored[axis] > max(MIRROR_GAIN * found.best, LEAST_AGREEMENT):
         verdict, text = FAIL, f"The image is mirrored: it fits the source better with {MIRRORS[axis]} swapped."
-    elif found.best < (LOW_AGREEMENT if is_rigid else LEAST_AGREEMENT):
+    elif found.best < (LEAST_IN_A_HEAD if is_rigid else LEAST_AGREEMENT):
         verdict, text = FAIL, f"The inner structure is not the source's (agreement {found.best:.2f})."
     elif is_shifted and is_unsure:
         verdict, text = REVIEW, f"The anatomy seems to be another day's, and fits best {shift_mm:.0f} mm away."
@@ -82,7 +83,10 @@ def check_structure(images: Images, most_shift_mm: float, is_rigid: bool) -> Ite
 
 def _check_signal(images: Images) -> Iterator[Finding]:
     """Air and dense bone are dark in an MR."""
-    void, soft = (images.inner & part for part in ((images.sct < -600) | (images.sct > 800), np.abs(images.sct) < 200))
+    void, soft = (
+        images.inner & images.drawn & part
+        for part in ((images.sct < -600) | (images.sct > 800), np.abs(images.sct) < 200)
+    )
     if void.sum() > 0.02 * images.inner.sum() and soft.any():
         ratio = float(images.source[void].mean() / max(images.source[soft].mean(), 0.01))
         text = f"Under air and dense bone, the MR has {ratio:.0%} of soft tissue's signal"

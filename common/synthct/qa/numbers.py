@@ -15,6 +15,7 @@ AIR_HU, PADDING_HU = (-1060, -950, -850), -1300
 LOWEST_FAT_HU, LOW_FAT_HU, LOWEST_SOFT_HU = -165, -140, -25
 HIGHEST_LOW_HU, NO_FAT_HU, HIGH_SOFT_HU, HIGHEST_SOFT_HU = 70, -45, 105, 200
 LEAST_BONE_SHARE, LEAST_METAL_ML = 0.003, 0.05
+MOST_FLAT_SHARE, LEAST_FILLED_SHARE = 0.7, 0.3  # of the body in a slice
 JUMP_HU, WIDE_JUMP_HU, SMALLEST_SLICE_MM2 = 25, 70, 1500
 
 
@@ -82,13 +83,16 @@ def check_metal(images: Images, metal_ml: float) -> Iterator[Finding]:
 def check_slices(images: Images) -> Iterator[Finding]:
     hu, body, inner, pixel_mm2 = images.sct, images.body, images.inner, images.spacing_mm[:2].prod()
     areas = body.sum(axis=(0, 1))
-    full = np.flatnonzero((inner.sum(axis=(0, 1)) * pixel_mm2 > SMALLEST_SLICE_MM2) & (areas > 0.25 * areas.max()))
+    full = np.flatnonzero((inner.sum(axis=(0, 1)) * pixel_mm2 > SMALLEST_SLICE_MM2 / 5) & (areas > 0.25 * areas.max()))
     within = ~widened(~body, 4, images.spacing_mm)
+    flat = {int(k): np.mean(np.abs((own := hu[..., k][within[..., k]]) - np.median(own)) < 0.25) for k in full}
+    # An image of bulk densities is mostly flat in every slice.
+    most_flat = MOST_FLAT_SHARE if flat and np.median(list(flat.values())) < 0.2 else 0.999
     blank = [
         k
-        for k in full
-        if (hu[..., k][body[..., k]] > -900).mean() < 0.1
-        or (np.ptp(hu[..., k][within[..., k]]) < 0.5 and np.ptp(hu[inner]) > 100 and _has_structure(images, int(k)))
+        for k, share in flat.items()
+        if (hu[..., k][body[..., k]] > -950).mean() < LEAST_FILLED_SHARE
+        or (share > most_flat and _has_structure(images, k))
     ]
     shown = np.flatnonzero(images.outline.any(axis=(0, 1)))
     gaps = np.setdiff1d(np.arange(shown[0], shown[-1]), shown)
