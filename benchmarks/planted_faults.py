@@ -11,6 +11,7 @@ import argparse
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from monai.transforms import Compose
@@ -27,7 +28,7 @@ from synthct.qa import VERDICTS, reasons
 from synthct.qa.assessment import assess
 from synthct.tolerances import Tolerances
 from synthct.transforms.reading import source_reading
-from synthct.transforms.tensors import as_scan, as_tensor
+from synthct.transforms.tensors import Data, as_scan, as_tensor
 
 SHIFT_MM, OFFSET_HU, SLAB_MM = 5.0, 100, 9.0
 AXES = ("left to right", "front to back", "head to feet")
@@ -70,7 +71,7 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="give the figures of every image")
     arguments = parser.parse_args()
 
-    goods = []
+    goods: list[tuple[str, Path, str, Data, list[dict[str, Any]], Scan]] = []
     for path in arguments.sources:
         files = find_cases(path, "cbct", "mr")[0].files if path.is_dir() else {}
         source = files.get("cbct") or files.get("mr") or path

@@ -106,6 +106,24 @@ def test_a_cases_own_structures_plan_and_doses_are_used(commission, phantom, cas
     commission(folder, sct=phantom.ct).refused("with sct in the name")
 
 
+def test_a_real_proton_plan_lands_at_its_isocentre(commission, real_data, tmp_path):
+    shutil.unpack_archive(real_data / "dicom/headphantom-proton-plan.tar.xz", tmp_path, filter="data")
+    exported, folder = tmp_path / "headphantom-proton-plan", tmp_path / "case"
+    ct = cropped(read_scan(exported), np.s_[0::5, 0::5, 0::2])
+    for role in ("ct", "cbct"):
+        write_scan(folder / f"{role}.nii", ct)
+    for path in exported.glob("R[NS]*"):
+        shutil.copy(path, folder)
+
+    found = commission(folder, "--grid-mm=4", sct=ct)["cases"][0]
+
+    assert "plan's own spots" in " ".join(found["notes"])
+    doses = {name: arms["ct"] for name, arms in found["dvhs"]["proton"].items()}
+    assert doses["BrainStem"]["D50"] > 0.8 * doses["CTV"]["D2"]  # the spots surround the isocentre, which lies in it
+    assert doses["BODY"]["D50"] < 1
+    assert found["figures"]["sct"]["proton_gamma_1_percent"] == 100
+
+
 def test_a_contour_within_another_is_a_hole(tmp_path):
     write_structures(tmp_path / "rs.dcm", {"wall": (10, -5, 20, 10)})
     affine = np.diag([-1.0, -1.0, 1.0, 1.0])

@@ -106,7 +106,7 @@ def test_the_varian_series(synthct, archives, real_data, tmp_path):
     lungs = inside_contours(rtstruct, "LUNG_L", sct) | inside_contours(rtstruct, "LUNG_R", sct)
     # The contours are the planning day's, when the lungs reached lower. Slices from 90 up hold lung, and no bowel.
     lung = (sct.values < -400) & ndimage.binary_erosion(sct.values > -1024, np.ones((5, 5, 1)))
-    lung[..., :90] = False
+    lung[..., :90] = lung[..., 96:] = False  # the cone leaves the last two partly dark
     moved = [np.roll(lungs, step, axis)[lung].mean() for step in (-9, 9) for axis in (0, 1)]
     print(f"Lung in its contours: {lungs[lung].mean():.0%}; with them moved by 10 mm, at most {max(moved):.0%}")
     assert lungs[lung].mean() > 0.88 > 0.82 > max(moved)

@@ -62,7 +62,7 @@ class Assessment:
         }
         rows: list[tuple[object, ...]] = [("check", "verdict", "text", "figure", "value")]
         for one in self.findings:
-            figures = [(name, float(value)) for name, value in one.figures.items()]
+            figures: list[tuple[str, object]] = [(name, float(value)) for name, value in one.figures.items()]
             rows += [(one.check, one.verdict, one.text, *figure) for figure in figures or [("", "")]]
         if images.uncertainty is not None:
             write_scan(folder / qa.UNCERTAINTY_FILE, Scan(images.uncertainty, images.affine))
