@@ -104,9 +104,9 @@ def test_the_varian_series(synthct, archives, real_data, tmp_path):
     assert np.flatnonzero(seen.any(axis=(0, 1))).tolist() == list(range(38, 98))
     assert slices[0].FrameOfReferenceUID == rtstruct.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
     lungs = inside_contours(rtstruct, "LUNG_L", sct) | inside_contours(rtstruct, "LUNG_R", sct)
-    # The contours are the planning day's, when the lungs reached lower. Slices from 90 up hold lung, and no bowel.
+    # The contours are the planning day's, when the lungs reached lower. Behind and from slice 90 up, all gas is lung.
     lung = (sct.values < -400) & ndimage.binary_erosion(sct.values > -1024, np.ones((5, 5, 1)))
-    lung[..., :90] = lung[..., 96:] = False  # the cone leaves the last two partly dark
+    lung[..., :90] = lung[:, :256] = False
     moved = [np.roll(lungs, step, axis)[lung].mean() for step in (-9, 9) for axis in (0, 1)]
     print(f"Lung in its contours: {lungs[lung].mean():.0%}; with them moved by 10 mm, at most {max(moved):.0%}")
     assert lungs[lung].mean() > 0.88 > 0.82 > max(moved)
