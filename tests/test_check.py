@@ -97,6 +97,13 @@ def test_wrong_units_a_jump_and_no_numbers_fail(check, abdomen):
         assert check(scan, abdomen.cbct)["by_name"][name]["verdict"] == "fail", name
 
 
+def test_an_image_that_is_shorter_than_its_source_is_for_review_unless_most_is_missing(check, abdomen):
+    short, stump = (check(Scan(abdomen.ct.values[..., :n], abdomen.ct.affine), abdomen.cbct) for n in (18, 8))
+
+    assert short["reasons"] == ["25% of the source's body lies beyond the image's edges."]
+    assert (short["verdict"], stump["verdict"]) == ("review", "fail")
+
+
 def test_a_bright_rim_is_no_metal_and_what_goes_on_beyond_the_view_is_not_called_wrong(check, abdomen):
     across = np.arange(88)[:, None, None]
     cut = changed(changed(abdomen.cbct, (across == 70) & (abdomen.mask.values > 0), 3000), across > 70, -1000)

@@ -60,7 +60,7 @@ def test_the_series_joins_its_source_s_study(written, identity_model):
         assert (one.PatientName, one.PatientID, one.PatientBirthDate) == (NAME, "MRN4711", "19540607")
         assert (one.StudyInstanceUID, one.FrameOfReferenceUID, one.PatientPosition) == ("1.2.3", FRAME, "FFP")
         assert (one.SOPClassUID.name, one.ImageType) == ("CT Image Storage", ["DERIVED", "SECONDARY", "AXIAL"])
-        assert one.SeriesDescription == f"synthetic CT, for research only, {digest[:8]}"
+        assert one.SeriesDescription == f"UNCHECKED synthetic CT, for research only, {digest[:8]}"
         assert digest in one.DerivationDescription
         assert "cbct2ct_mae_swinir" in one.DerivationDescription
         assert [image.ReferencedSOPInstanceUID for image in one.SourceImageSequence] == [source.SOPInstanceUID]

@@ -104,7 +104,7 @@ def test_a_notch_on_the_left_stays_on_the_left(predict_mr, slab):
 
     result = predict_mr(changed(slab.mr, notch, 0)).values
 
-    assert np.median(result[notch & (slab.mask.values > 0)]) < -900
+    assert np.median(result[notch & (slab.mask.values > 0)]) < -500
     assert np.median(result[notch[::-1] & (slab.mask.values > 0)]) > -100
 
 

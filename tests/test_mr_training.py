@@ -164,7 +164,7 @@ def test_pairing_is_ignored_and_a_held_out_patient_s_ct_is_not_trained_on(train_
 
 
 def test_finetuning_on_pairs_beats_water_and_its_start(train_mr, synthct, head_pairs, finished_mr_run, tmp_path):
-    settings = {"stages": "finetune", "max_steps": 150, "validate_every": 150, "finetune_learning_rate": 1e-2}
+    settings = {"stages": "finetune", "max_steps": 300, "validate_every": 300, "finetune_learning_rate": 1e-2}
 
     train_mr(
         head_pairs, tmp_path / "run", init_dir=finished_mr_run, averaging_steps=5, keep_failed=False, **settings

@@ -63,11 +63,11 @@ def test_a_calibration_of_contrast_takes_the_scatter_out_of_gas(coarse):
     subject, gas = Subject.of(coarse.ct), ndimage.binary_erosion(coarse.ct.values < -990) & (coarse.mask.values > 0)
 
     left, restored = (
-        scanned(subject, scatter=0.06, tissue_hu=0, contrast_restored=share)[gas].mean() for share in (0, 1)
+        scanned(subject, scatter=0.15, tissue_hu=0, contrast_restored=share)[gas].mean() for share in (0, 1)
     )
 
-    assert left > -750
-    assert restored < -880
+    assert left > -800
+    assert restored < -950
 
 
 @pytest.mark.parametrize("fault", [{"scatter": 0.05}, {"hardening": 1}])

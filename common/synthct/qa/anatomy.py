@@ -16,7 +16,7 @@ LEAST_DICE, MOST_STRAY_SHARE, STRAY_MM = 0.85, 0.01, 4.0
 FAINT_SIGNAL = 0.2
 LEAST_AGREEMENT, LOW_AGREEMENT, OWN_AGREEMENT = 0.09, 0.15, 0.28
 LEAST_IN_A_HEAD = 0.25  # any two skulls are somewhat alike
-MIRROR_GAIN, SHIFT_GAIN = 1.1, 1.03
+MIRROR_GAIN, SHIFT_GAIN = 1.1, 0.03
 LEAST_INNER_ML, MOST_GAS_ML = 2.0, 10.0
 MIRRORS = ("left and right", "front and back", "head and feet")
 
@@ -36,7 +36,10 @@ def check_outline(images: Images) -> Iterator[Finding]:
     else:
         yield Finding("outline", PASS, f"The outline is the source's (Dice {dice:.3f}).", figures)
 
-    if (masked := images.outline & images.seen & ~widened(images.judged, 6, spacing)).any():
+    if (beyond := float((~images.covered)[images.outline].mean())) > MOST_STRAY_SHARE:
+        text = f"{beyond:.0%} of the source's body lies beyond the image's edges."
+        yield Finding("extent", FAIL if beyond > 0.5 else REVIEW, text, {"share": beyond})
+    if (masked := images.outline & images.seen & images.covered & ~widened(images.judged, 6, spacing)).any():
         air, share = masked & (images.sct < -900), masked.sum() / images.outline.sum()
         text = (
             f"{share:.0%} of the body lies outside the mask and is not checked. {images.ml(air):.0f} ml of that is air."
@@ -57,7 +60,8 @@ def check_structure(images: Images, most_shift_mm: float, is_rigid: bool) -> Ite
     shift_mm, axis = float(np.linalg.norm(found.shift_mm)), int(np.argmax(found.mirrored))
     figures = {"agreement": found.in_place, "best_shifted": found.best, "best_mirrored": found.mirrored[axis]}
     figures |= dict(zip(("shift_left_mm", "shift_back_mm", "shift_up_mm"), found.shift_mm.tolist(), strict=True))
-    is_shifted = shift_mm > most_shift_mm and found.best > SHIFT_GAIN * found.in_place
+    room = min(found.in_place, 1 - found.in_place)  # an agreement that is nearly perfect can gain but little
+    is_shifted = shift_mm > most_shift_mm and found.best - found.in_place > SHIFT_GAIN * room
     # An image that was made from this scan agrees far better than another day's, whose best fit is uncertain
     # along the patient: limbs look alike from slice to slice, and breathing moves organs against the spine.
     is_along = np.hypot(*found.shift_mm[:2]) <= most_shift_mm

@@ -29,7 +29,8 @@ class Images:
         source: The CBCT in HU, or the MR with its body's brightest at about 1.
         outline: The body in the source.
         seen: Where the source was measured.
-        judged: The part of that which the synthetic CT must follow: inside any mask, and away from the view's rim.
+        covered: What the synthetic CT's own grid reaches.
+        judged: The part of both which it must follow: inside any mask, and away from the view's rim.
         planning: The registered planning CT, with NaN where it saw nothing and air around its body.
     """
 
@@ -39,6 +40,7 @@ class Images:
     sct: np.ndarray
     outline: np.ndarray
     seen: np.ndarray
+    covered: np.ndarray
     judged: np.ndarray
     planning: np.ndarray | None = None
     uncertainty: np.ndarray | None = None
@@ -56,7 +58,9 @@ class Images:
         spacing = Scan(source, grid.affine).spacing_mm
         # Without a mask of the user's, ``mask`` is the outline.
         judged = ~widened(~seen, 2 * spacing[0], spacing) if modality == "cbct" else seen
-        judged = judged & (mask | ~outline)
+        made = as_scan(data["pred"])
+        covered = grid.means(Scan(np.ones_like(made.values, bool), made.affine)) > 0.99
+        judged = judged & covered & (mask | ~outline)
         planning = uncertainty = None
         if "registered" in data:
             ct, regions = (as_scan(data[key]) for key in ("registered", "registered_regions"))
@@ -66,8 +70,8 @@ class Images:
         if "uncertainty" in data:
             spread = warp(as_scan(data["uncertainty"]), grid.affine, grid.shape, 0).values
             uncertainty = ndimage.gaussian_filter(spread, 2 / spacing) * (mask & seen)
-        sct = grid.means(as_scan(data["pred"]), OUTSIDE_HU)
-        return cls(modality, grid.affine, source, sct, outline, seen, judged, planning, uncertainty)
+        sct = grid.means(made, OUTSIDE_HU)
+        return cls(modality, grid.affine, source, sct, outline, seen, covered, judged, planning, uncertainty)
 
     @property
     def spacing_mm(self) -> np.ndarray:
