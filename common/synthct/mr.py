@@ -65,6 +65,11 @@ def body_around(tissue: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     return filled(body | (_grown(behind, WIDEST_GAP_MM / 2, spacing) & filled(closed)))
 
 
+def measured(values: np.ndarray, body: np.ndarray) -> np.ndarray:
+    """An MR that was resampled or masked is 0 where it saw nothing."""
+    return filled(np.nan_to_num(values) != 0) | body
+
+
 def top_signal(values: np.ndarray, body: np.ndarray) -> float:
     """The signal that a network sees as white."""
     return float(np.percentile(values[body & np.isfinite(values)], TOP_PERCENTILE))

@@ -1,15 +1,15 @@
 """One case's true CT, and the answers that are compared with it: the synthetic CT, the uncorrected scan, and water."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from synthct.body import widened
 from synthct.calibration import OUTSIDE_HU
 from synthct.completion import Voxel
-from synthct.geometry import LPS_TO_RAS, Scan, on_same_voxels
-from synthct.mr import filled
+from synthct.geometry import Scan, on_same_voxels
+from synthct.mr import measured
 from synthct.pairs import moved_gas
 from synthct.transforms.register import Region, RegisterCTd, examined
 from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
@@ -28,14 +28,14 @@ class Arms:
         answers: Each is completed from the CT where the source shows nothing, and has the CT's gas where that moved.
         body: In the CT.
         scored: Where an answer is its own, and has a CT to be compared with.
-        to_scan: From the CT's own frame of reference to the source's, in RAS.
+        registration: How the CT was brought to the source, as ``RegisterCTd`` reports it.
     """
 
     ct: Scan
     answers: dict[str, np.ndarray]
     body: np.ndarray
     scored: np.ndarray
-    to_scan: np.ndarray
+    registration: dict[str, Any]
     notes: list[str]
 
     @classmethod
@@ -45,8 +45,8 @@ class Arms:
         ct, regions = (as_scan(data[key]).oriented() for key in ("registered", "registered_regions"))
         source, outline, mask, view = (as_scan(data[key]).oriented() for key in ("image", "outline", "mask", "view"))
         seen, spacing = view.values > 0, view.spacing_mm
-        if modality == "mr":  # one that was resampled or masked is 0 where it saw nothing
-            seen &= filled(np.nan_to_num(source.values) != 0) | outline.values
+        if modality == "mr":
+            seen &= measured(source.values, outline.values)
         if has_mask:
             seen &= widened(mask.values, BEYOND_MM, spacing)
         data = data | {"view": in_order_of(data["view"], Scan(seen.view(np.uint8), view.affine))}
@@ -79,8 +79,7 @@ class Arms:
             alike, scored = alike | gas, scored & ~gas
         for values in answers.values():
             values[alike] = true[alike]
-        to_scan = LPS_TO_RAS @ np.array(data["registration"]["ct_to_scan_lps"]) @ LPS_TO_RAS
-        return cls(Scan(true, ct.affine), answers, body, scored, to_scan, notes)
+        return cls(Scan(true, ct.affine), answers, body, scored, data["registration"], notes)
 
 
 def _on_grid(scan: Scan, like: Scan) -> np.ndarray:

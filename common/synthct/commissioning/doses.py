@@ -13,7 +13,7 @@ from synthct.dose import rt
 from synthct.dose.comparing import compare_doses, distal_depths_mm, dvh
 from synthct.dose.tables import Table
 from synthct.errors import Refusal
-from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, resample
+from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, corner_indices, cropped, resample
 from synthct.report.viewer import Layer
 from synthct.warp import warp
 
@@ -41,9 +41,8 @@ class Doses:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        box = bounding_box(self.arms.body)
-        corners = np.array(np.meshgrid(*([part.start, part.stop - 1] for part in box), [1])).reshape(4, -1)
-        points = (LPS_TO_RAS @ np.linalg.inv(self.to_scan) @ self.arms.ct.affine @ corners)[:3]
+        around = cropped(self.arms.ct, bounding_box(self.arms.body))
+        points = (LPS_TO_RAS @ np.linalg.inv(self.to_scan) @ around.affine @ corner_indices(around.values.shape))[:3]
         self.affine = np.diag([self.grid_mm] * 3 + [1.0])
         self.affine[:3, 3] = points.min(axis=1) - MARGIN_VOXELS * self.grid_mm
         self.affine = LPS_TO_RAS @ self.affine

@@ -131,9 +131,10 @@ class Commissioning:
         return result, _view(doses, daily)
 
     def _doses(self, case: Source, arms: Arms, files: RtFiles, data: Data, daily: Assessment) -> Doses:
-        to_scan, origin = arms.to_scan, Origin.from_json(data.get("planning_ct_origin"))
-        if record := read_record(case.files["image"].parent):  # its CT has been moved from where it was planned on
-            to_scan = LPS_TO_RAS @ np.array(record["registration"]["ct_to_scan_lps"]) @ LPS_TO_RAS
+        record = read_record(case.files["image"].parent)  # a prepared CT has been moved from where it was planned on
+        registration = record["registration"] if record else arms.registration
+        to_scan = LPS_TO_RAS @ np.array(registration["ct_to_scan_lps"]) @ LPS_TO_RAS
+        origin = Origin.from_json(data.get("planning_ct_origin"))
         grid_mm = self.grid_mm or (HEAD_GRID_MM if daily.part == HEAD else GRID_MM)
         doses = Doses(arms, to_scan, grid_mm, files, origin.attributes.get("FrameOfReferenceUID") if origin else None)
         if self.with_dose:

@@ -23,6 +23,10 @@ def worst(findings: list[Finding]) -> str:
     return max((finding.verdict for finding in findings), key=VERDICTS.index, default=PASS)
 
 
+def concerns(findings: list[Finding]) -> list[Finding]:
+    """Those that do not pass, the failures first."""
+    return [finding for verdict in (FAIL, REVIEW) for finding in findings if finding.verdict == verdict]
+
+
 def reasons(findings: list[Finding]) -> list[str]:
-    """The texts of those that do not pass, the failures first."""
-    return [finding.text for verdict in (FAIL, REVIEW) for finding in findings if finding.verdict == verdict]
+    return [finding.text for finding in concerns(findings)]

@@ -11,7 +11,7 @@ from synthct import qa
 from synthct.dicom.origin import Origin
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
-from synthct.qa import FAIL, PASS, REVIEW, Finding, anatomy, domain, numbers
+from synthct.qa import PASS, REVIEW, Finding, anatomy, domain, numbers
 from synthct.qa.images import Images
 from synthct.qa.planning import check_planning_ct
 from synthct.report.files import made_with, write_report
@@ -41,9 +41,7 @@ class Assessment:
         return qa.worst(self.findings)
 
     def __str__(self) -> str:
-        lines = (
-            f"  {one.verdict}: {one.text}" for level in (FAIL, REVIEW) for one in self.findings if one.verdict == level
-        )
+        lines = (f"  {one.verdict}: {one.text}" for one in qa.concerns(self.findings))
         return "\n".join([f"QA: {self.verdict.upper()}", *lines])
 
     def write(self, folder: Path, settings: Mapping[str, Any], names_patient: bool, acceptance: str = "") -> None:

@@ -40,7 +40,7 @@ def edge_agreement(first: np.ndarray, second: np.ndarray, mask: np.ndarray, spac
         return np.asarray(fft.irfftn((one.conj() * other).sum(axis=0), size))
 
     fixed, moving = spectrum(ours), spectrum(theirs)
-    scale = np.sqrt(correlations(fixed, fixed)[0, 0, 0] * correlations(moving, moving)[0, 0, 0]) + 1e-3
+    scale = np.sqrt(np.square(ours).sum() * np.square(theirs).sum()) + 1e-3
     shifts, both = np.ix_(*(np.arange(-n, n + 1) for n in reach)), spectrum(mask[box][None].astype(np.float32))
     overlap = correlations(both, both)[shifts] / mask.sum()  # less of it must not count as less agreement
     near = correlations(fixed, moving)[shifts] / scale / np.sqrt(overlap.clip(LEAST_OVERLAP))

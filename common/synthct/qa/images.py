@@ -12,7 +12,7 @@ from synthct.calibration import OUTSIDE_HU
 from synthct.completion import Voxel
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.mr import filled, top_signal
+from synthct.mr import filled, measured, top_signal
 from synthct.qa.grid import Coarse
 from synthct.transforms.register import Region
 from synthct.transforms.tensors import Data, as_scan
@@ -52,15 +52,14 @@ class Images:
         source, view = as_scan(data["overview"]).values, as_scan(data["view"])
         outline, mask = (grid.means(as_scan(data[key])) > 0.5 for key in ("outline", "mask"))
         seen = grid.means(Scan(view.values == Voxel.SCAN, view.affine)) > 0.99
-        if modality == "mr":  # one that was resampled or masked is 0 where it saw nothing
-            seen &= filled(source != 0) | outline
+        if modality == "mr":
+            seen &= measured(source, outline)
             source = source / np.float32(top_signal(source, outline))
         spacing = Scan(source, grid.affine).spacing_mm
-        # Without a mask of the user's, ``mask`` is the outline.
         judged = ~widened(~seen, 2 * spacing[0], spacing) if modality == "cbct" else seen
         made = as_scan(data["pred"])
         covered = grid.means(Scan(np.ones_like(made.values, bool), made.affine)) > 0.99
-        judged = judged & covered & (mask | ~outline)
+        judged = judged & covered & (mask | ~outline)  # without a mask of the user's, ``mask`` is the outline
         planning = uncertainty = None
         if "registered" in data:
             ct, regions = (as_scan(data[key]) for key in ("registered", "registered_regions"))

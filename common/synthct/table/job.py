@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from synthct import jobs
 from synthct.errors import Refusal
@@ -18,7 +17,7 @@ from synthct.table import SPLIT
 from synthct.table.patients import divide_cohort
 from synthct.table.report import METRICS, claims_table, scores_table
 from synthct.table.rows import Row, read_rows
-from synthct.table.scoring import Scores, score_case
+from synthct.table.scoring import Scores, score_cases
 from synthct.training.patients import Source
 
 logger = logging.getLogger(__name__)
@@ -71,10 +70,7 @@ class Table:
 
     def _score(self, cases: Sequence[Source], rows: Sequence[Row]) -> dict[str, dict[str, Scores]]:
         settings: Config = {name: self.settings[name] for name in ("air_value", "device") if name in self.settings}
-        return {
-            case.name: score_case(case, self.modality, rows, self.folder, self.profile, settings)
-            for case in tqdm(cases, "scoring", unit="case")
-        }
+        return score_cases(cases, self.modality, rows, self.folder, self.profile, settings)
 
     def _write(self, rows: Sequence[Row], cases: Sequence[Source], scores: dict[str, dict[str, Scores]]) -> None:
         patients = [[c.name for c in cases if c.patient == patient] for patient in sorted({c.patient for c in cases})]

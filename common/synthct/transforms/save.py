@@ -95,7 +95,7 @@ class SaveScand(MapTransform):
             report_dir.rmdir()
         if not is_partial:
             view_file.unlink(missing_ok=True)  # it told of the result that was replaced
-        return {**data, "output": output, "view_file": view_file, "report_dir": report_dir, "acceptance": acceptance}
+        return {**data, "output": output, "view_file": view_file, "report_dir": report_dir}
 
     def _write_series(self, folder: Path, scan: Scan, data: Data, acceptance: str) -> None:
         origin = Origin.from_json(data.get(f"{self.source_key}_origin"))
