@@ -93,3 +93,12 @@ def test_a_run_that_really_diverges_ends_without_a_model(train, cohort, optimize
     assert "non-finite" in outcome.stderr
     assert not (tmp_path / "run/model.pt").exists()
     assert (tmp_path / "run/finetune_l1/model.pt").exists()
+
+
+def test_a_command_that_names_a_network_and_no_preset_resumes_as_it_was_typed(synthct, cohort, tiny, tmp_path):
+    command = ("train", "cbct", "--data", cohort, "-o", tmp_path / "run", "--device=cpu", "--config", tiny)
+    with ctrl_c_at("finetune_l1", 3):
+        assert synthct(*command, "--network=cnn").status == 130
+
+    synthct(*command, "--network=swinir", "--resume").refused("was started with")
+    assert "finetune_l1 resumes at step" in synthct(*command, "--network=cnn", "--resume").ok().stderr

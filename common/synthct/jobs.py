@@ -58,7 +58,7 @@ def train(
 
         preset = "paper" if choose_device(settings.get("device", "auto")).type == "cuda" else "small"
         logger.info(f"Using the {preset} preset, which suits this machine.")
-    if earlier and preset is None and network is None and not overlays:
+    if preset is None:
         config |= earlier
     for name in filter(None, (*PRESETS[modality][preset or "paper"], network)):
         config |= read_config(configs / f"{name}.yaml")
