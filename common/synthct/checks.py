@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from synthct.errors import Refusal
@@ -26,6 +25,6 @@ def check_given(name: str, value: Any) -> None:
         raise Refusal(f"{name} is not set. Pass --{name}.")
 
 
-def check_format_version(path: Path, version: Any, readable: int) -> None:
+def check_format_version(path: object, version: Any, readable: int) -> None:
     if version != readable:
         raise Refusal(f"{path} has format version {version}, and this synthct reads {readable}. Upgrade synthct.")

@@ -10,6 +10,7 @@ from synthct.errors import Refusal, exit_on_error
 from synthct.files import check_output
 from synthct.io.destinations import check_destination, check_report
 from synthct.io.formats import file_format, input_format
+from synthct.launch import launched_processes
 from synthct.logs import log_to_stderr
 from synthct.options import parser
 from synthct.shipped import NETWORKS, PRESETS, bundle_dir
@@ -30,6 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         for option, modality in ONLY_FOR.items():
             if getattr(arguments, option, None) is not None and arguments.modality not in (modality, None):
                 raise Refusal(f"--{option.replace('_', '-')} is for {modality} alone. Leave it out.")
+        if launched_processes() > 1 and arguments.command != "train":
+            raise Refusal(
+                "Only training, and inference.yaml on a cohort, run in several processes. Leave out torchrun."
+            )
         COMMANDS[arguments.command](arguments)
     return 0
 
@@ -183,6 +188,35 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     )()
 
 
+def _pack(arguments: argparse.Namespace) -> None:
+    if len(arguments.model) > 1:
+        raise Refusal("A bundle holds one model. Pack each by itself, and give the zips as an ensemble's --model.")
+    from synthct.packing.job import pack
+
+    pack(arguments.bundle, arguments.output, next(iter(arguments.model), None), arguments.overwrite)
+
+
+def _label(arguments: argparse.Namespace) -> None:
+    from synthct.preflight import check_serving
+
+    check_serving(vars(arguments))
+    from synthct.integrations.label_server import serve
+
+    settings = _given(arguments, "device", site_file="site")
+    serve(arguments.studies, arguments.port, arguments.model, arguments.ensemble, settings)
+
+
+def _deploy(arguments: argparse.Namespace) -> None:
+    from synthct.preflight import check_deployment
+
+    check_deployment(vars(arguments))
+    from synthct.integrations.deploy import run_application
+
+    settings = _given(arguments, "air_value", "device", "overwrite", site_file="site")
+    folders, models = (arguments.input, arguments.output), (arguments.model, arguments.ensemble)
+    run_application(arguments.modality, *folders, arguments.rules, *models, settings)
+
+
 def _bundle(arguments: argparse.Namespace) -> None:
     print(bundle_dir(arguments.modality))
 
@@ -222,6 +256,9 @@ COMMANDS = {
         _train,
         _table,
         _evaluate,
+        _pack,
+        _label,
+        _deploy,
         _bundle,
         _check,
         _commission,

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class SynthctError(Exception):
@@ -18,9 +19,13 @@ class Refusal(SynthctError):
 
 
 class FailedCheck(SynthctError):
-    """The work was done, and its result is not fit for use."""
+    """The work was done, and its result is not fit for use. Python's callers may look at it in ``result``."""
 
     exit_status = 3
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class CasesRefused(Refusal):

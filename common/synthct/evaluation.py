@@ -133,6 +133,8 @@ class CohortEvaluation:
     prediction: Callable[[], None]
 
     def __call__(self) -> None:
+        from synthct.distributed import by_leader  # plain scoring needs no torch
+
         check_given("dataset_dir", self.dataset_dir)
         check_given("output_dir", self.output_dir)
         sct_dir = self.prediction_dir or self.output_dir
@@ -148,7 +150,7 @@ class CohortEvaluation:
                 raise Refusal(
                     f"{refusal} Nothing was scored. To score the others, add --prediction_dir {self.output_dir}."
                 ) from None
-        evaluation()
+        by_leader(evaluation)
 
 
 def _summarise(rows: dict[str, Scores]) -> dict[str, Any]:

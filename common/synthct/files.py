@@ -1,15 +1,20 @@
 """Files that are written whole or not at all."""
 
 import csv
+import hashlib
 import io
 import json
 import os
 import shutil
 import signal
-import tempfile
 import threading
+import uuid
+import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +45,7 @@ def check_output_folder(path: Path, overwrite: bool, inputs: Iterable[Path | Non
             raise Refusal(f"{path} is a file. Name a folder.")
         if any(source and source.resolve().is_relative_to(folder) for source in inputs):
             raise Refusal(f"{path} is or holds one of the inputs. Choose another folder for the output.")
-        if folder.is_mount() or Path.cwd().is_relative_to(folder):
+        if os.path.ismount(folder) or Path.cwd().is_relative_to(folder):
             raise Refusal(f"{path} is a drive or the working folder, and cannot be replaced. Name a new folder in it.")
         if any(entry.is_dir() for entry in folder.iterdir()):
             raise Refusal(f"{path} exists and holds other folders. Name a new folder.")
@@ -58,9 +63,10 @@ def _check_parent(path: Path) -> None:
 @contextmanager
 def written_whole(path: Path, staged_name: str = "partial") -> Iterator[Path]:
     """Yield a scratch path that becomes ``path`` in one step, once the block has ended well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=path.parent) as folder:
-        staged = Path(folder) / staged_name
+    # Not tempfile's: on Windows its folders are private, and a file stays so when it is moved out.
+    staged = path.with_name(STAGING_PREFIX + uuid.uuid4().hex[:8]) / staged_name
+    staged.parent.mkdir(parents=True)
+    try:
         try:
             yield staged
             with staged.open("rb+") as file:
@@ -68,6 +74,8 @@ def written_whole(path: Path, staged_name: str = "partial") -> Iterator[Path]:
         except (OSError, RuntimeError) as error:  # torch and ITK report a full disk as RuntimeError
             raise _not_written(path, error) from None
         staged.replace(path)
+    finally:
+        shutil.rmtree(staged.parent, ignore_errors=True)
 
 
 @contextmanager
@@ -87,7 +95,7 @@ def folder_written_whole(path: Path, kept: Iterable[Path] = ()) -> Iterator[Path
             shutil.rmtree(leftover, ignore_errors=True)
 
     try:
-        with _terminating_cleanly(), FileLock(scratch / "lock", timeout=0):
+        with terminating_cleanly(), FileLock(scratch / "lock", timeout=0):
             try:
                 clear()
                 staged.mkdir()
@@ -115,7 +123,7 @@ def folder_written_whole(path: Path, kept: Iterable[Path] = ()) -> Iterator[Path
 
 
 @contextmanager
-def _terminating_cleanly() -> Iterator[None]:
+def terminating_cleanly() -> Iterator[None]:
     """Let a request to terminate unwind as Ctrl-C does. Only the main thread can."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -150,8 +158,33 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
-def read_json(path: Path) -> Any:
+@contextmanager
+def opened(path: Traversable) -> Iterator[Any]:
+    """A file's bytes as a stream. It may lie in a zip."""
     try:
-        return json.loads(path.read_bytes())
+        with path.open("rb") as stream:
+            yield stream
+    except (zipfile.BadZipFile, zlib.error):
+        raise Refusal(f"{path} is damaged. Copy or download the zip again.") from None
+
+
+def read_bytes(path: Traversable) -> bytes:
+    with opened(path) as stream:
+        return bytes(stream.read())
+
+
+def sha256(path: Traversable) -> str:
+    with opened(path) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def read_json(path: Traversable) -> Any:
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(content := dict(pairs)) < len(pairs):
+            raise ValueError(f"it has {Counter(name for name, _ in pairs).most_common(1)[0][0]} twice")
+        return content
+
+    try:
+        return json.loads(read_bytes(path), object_pairs_hook=once_each)
     except ValueError as error:
         raise Refusal(f"{path} is not valid JSON: {error}. Correct it, or restore it from a copy.") from None

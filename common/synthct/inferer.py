@@ -29,6 +29,19 @@ class NonFiniteOutput(Refusal):
     """Clipping would turn such an output into a blank image."""
 
 
+class VolumeNetwork(torch.nn.Module):
+    """A network that cuts a volume up by itself, and so is given it whole, with its affine."""
+
+    weight_count: int
+    device: torch.device
+
+
+def median(volumes: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Voxel by voxel. Of an even number, it is the mean of the middle two."""
+    ordered = torch.stack(list(volumes)).sort(0)[0]
+    return (ordered[len(volumes) // 2] + ordered[(len(volumes) - 1) // 2]) / 2
+
+
 class WholeSliceInferer(SliceInferer):
     """Applies a network to each whole slice of a ``(B, 1, I, J, K)`` volume, so there are no tiles and no seams.
 
@@ -50,6 +63,9 @@ class WholeSliceInferer(SliceInferer):
 
     def __call__(self, inputs: torch.Tensor, network: Network, *args: Any, **kwargs: Any) -> torch.Tensor:
         respect_cpu_quota()
+        if isinstance(network, VolumeNetwork):
+            with torch.no_grad():
+                return network(inputs)
         device = next(network.parameters(), inputs).device if isinstance(network, torch.nn.Module) else inputs.device
         self.sw_device = device
         self.sw_batch_size = self.fitting = max(1, BATCH_PIXELS[device.type] // (inputs.shape[2] * inputs.shape[3]))
@@ -114,7 +130,8 @@ class PlanesInferer(WholeSliceInferer):
 
     def __call__(self, inputs: torch.Tensor, network: Network, *args: Any, **kwargs: Any) -> torch.Tensor:
         volume, through = inputs.as_subclass(torch.Tensor), super().__call__
+        if isinstance(network, VolumeNetwork):
+            return through(inputs, network)
         widths = {axis: min(volume.shape[other] for other in {2, 3, 4} - {axis}) for axis in self.axes}
         axes = [axis for axis in self.axes if widths[axis] >= self.STRIP_SHARE * max(widths.values())]
-        ordered = torch.stack([through(volume.movedim(axis, 4), network).movedim(4, axis) for axis in axes]).sort(0)[0]
-        return (ordered[len(axes) // 2] + ordered[(len(axes) - 1) // 2]) / 2
+        return median([through(volume.movedim(axis, 4), network).movedim(4, axis) for axis in axes])

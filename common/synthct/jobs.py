@@ -24,12 +24,14 @@ def predict(modality: str, scan: Path, output: Path, models: Sequence[Path], met
     _run(configs, config)
 
 
-def predictor(modality: str, models: Sequence[Path], method: str, settings: Config) -> Any:
-    """The part of that job which turns a data dictionary with the path ``image`` into one with ``pred``."""
+def component(
+    name: str, modality: str, models: Sequence[Path], method: str = "weighted", settings: Config | None = None
+) -> Any:
+    """A part of that job, by its id in ``inference.yaml``, such as ``predictor`` or ``prediction``."""
     from synthct.workflow import build
 
     configs = bundle_dir(modality) / "configs"
-    return build(configs, _inference(configs, models, method, settings), "predictor")
+    return build(configs, _inference(configs, models, method, settings or {}), name)
 
 
 def _inference(configs: Path, models: Sequence[Path], method: str, settings: Config) -> Config:

@@ -9,6 +9,8 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 
 def log_to_stderr() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a file or a pipe has a code page without − or γ
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("synthct")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
     logger.setLevel(logging.INFO)

@@ -14,8 +14,11 @@ import torch
 from synthct import __version__
 from synthct.checks import check_choice, check_number
 from synthct.errors import Refusal
-from synthct.files import write_json, written_whole
-from synthct.model_files import DESCRIPTION, FORMAT_VERSION, SYNTHESIS, WEIGHTS, find_model
+from synthct.files import read_bytes, write_json, written_whole
+from synthct.foreign.description import Interface
+from synthct.foreign.network import ForeignNetwork
+from synthct.foreign.runtimes import open_runtime
+from synthct.model_files import DESCRIPTION, FORMAT_VERSION, SYNTHESIS, WEIGHTS, find_model, is_foreign
 from synthct.slicing import AnySlicing, CubicSlicing, Slicing
 
 logger = logging.getLogger(__name__)
@@ -76,7 +79,7 @@ def save_model(
 
 
 def load_model(
-    folder: Path | str,
+    path: Path | str,
     build_network: NetworkBuilder,
     modality: str,
     purpose: str | None = SYNTHESIS,
@@ -85,17 +88,22 @@ def load_model(
     """Open a model, or refuse it. No network comes back unless every one of its weights was loaded.
 
     Args:
-        folder: The model's folder, either of its two files, or a bundle that has it in ``models/``.
+        path: The model's folder, either of its two files, a bundle that has it in ``models/``, or a zip of those.
         build_network: Makes the network from the ``network`` entry of ``model.json``.
         modality: What the model must take as input.
         purpose: What it must have been trained for; None for any.
         device: Where the network goes.
     """
-    folder, description = find_model(Path(folder), modality, purpose)
+    folder, description = find_model(Path(path), modality, purpose)
+    if is_foreign(description):
+        interface = Interface(**description["network"]["interface"])
+        file = folder / interface.file
+        runtime = open_runtime(description["network"]["name"], str(file), read_bytes(file), torch.device(device))
+        return Model(ForeignNetwork(runtime, interface).eval(), description)
     if purpose is not None and (faults := "; ".join(description.get("faults", []))):
         logger.warning(f"The model in {folder} failed validation, so its images are wrong: {faults}.")
 
-    stored = (folder / WEIGHTS).read_bytes()
+    stored = read_bytes(folder / WEIGHTS)
     if hashlib.sha256(stored).hexdigest() != description["weights_sha256"]:
         raise Refusal(
             f"{folder / WEIGHTS} is not the weights file that {DESCRIPTION} describes: its hash differs. "

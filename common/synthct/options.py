@@ -1,6 +1,7 @@
 """The commands and their options, as users type them."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -29,9 +30,12 @@ def parser() -> Parser:
         added.set_defaults(command=name)
         return added.add_argument
 
+    def add_device(add: Any) -> None:
+        add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+
     def add_shared(add: Any) -> None:
         add("--air-value", type=float, metavar="N", help="the CBCT's value for air, if it cannot be told")
-        add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+        add_device(add)
 
     def add_input(add: Any, about: str = SCAN) -> None:
         add("input", type=Path, metavar="INPUT", help=about)
@@ -43,7 +47,14 @@ def parser() -> Parser:
         add("--min-quality", type=float, metavar="X", help="the bar for a registration, from 0 to 1")
 
     def add_models(add: Any, about: str) -> None:
-        add("--model", type=Path, action="append", default=[], metavar="DIR", help=f"{about}; repeat for an ensemble")
+        add(
+            "--model",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="DIR",
+            help=f"{about}: a folder or a zip; repeat for an ensemble",
+        )
         methods = ["weighted", "mean", "weighted_per_model"]
         add("--ensemble", choices=methods, default="weighted", help="(default: weighted)")
 
@@ -181,6 +192,30 @@ def parser() -> Parser:
     add("--json", action="store_true", help="print JSON")
     add("-o", "--output", type=Path, metavar="DIR", help="also write scores.csv and summary.json here")
     add("--overwrite", action="store_true", help="replace those two files")
+
+    add = command("pack", "make a self-contained zip of a bundle, and its checksum")
+    add("bundle", metavar="BUNDLE", help=f"{', '.join(BUNDLES.values())}, or their modality, or a copy's folder")
+    add("-o", "--output", type=Path, required=True, metavar="DIR")
+    add("--model", type=Path, action="append", default=[], metavar="DIR", help="in place of the shipped one")
+    add("--overwrite", action="store_true", help="replace an earlier zip")
+
+    add = command("label", "serve both bundles with MONAI Label, to this machine alone")
+    add("--studies", type=Path, metavar="DIR", help="scans that clients may name (default: they post their own)")
+    add("--port", type=int, default=8000, metavar="N", help="(default: 8000)")
+    add_models(add, "in place of the shipped one for its modality")
+    add("--site", type=Path, metavar="YAML", help="the site's tolerances")
+    add_device(add)
+
+    add = command("deploy", "run the MONAI Deploy application on a DICOM study")
+    add("modality", choices=MODALITIES)
+    for name, about in {"input": "the study", "output": "gets the series in sct, and its report in sct_qa"}.items():
+        default = os.environ.get(f"HOLOSCAN_{name.upper()}_PATH")  # in a container
+        add(f"-{name[0]}", f"--{name}", type=Path, required=not default, default=default, metavar="DIR", help=about)
+    add_models(add, "in place of the shipped one")
+    add("--rules", type=Path, metavar="JSON", help="Deploy's rules for selecting the series")
+    add("--site", type=Path, metavar="YAML", help="the site's equipment attributes, tolerances and acceptances")
+    add_shared(add)
+    add("--overwrite", action="store_true", help="replace an earlier result")
 
     add = command("bundle", "print the folder of a bundle, for python -m monai.bundle")
     add("modality", choices=MODALITIES)

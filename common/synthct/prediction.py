@@ -1,57 +1,31 @@
 """From scans on disk to synthetic CTs on disk."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
-from monai.inferers import Inferer
-from monai.transforms import Compose
-
 from synthct.checks import check_given
 from synthct.cohort import find_cases, is_series
+from synthct.distributed import by_leader, shared_out
 from synthct.errors import CasesRefused, FailedCheck, Refusal, plain_errors
 from synthct.io.destinations import check_destination, report_path
 from synthct.io.formats import DICOM, WRITABLE, input_format, output_format, scan_stem, scan_suffix
+from synthct.predictor import Step
 from synthct.qa import FAIL
-from synthct.slicing import Slicing
-from synthct.transforms.pipeline import postprocessing, to_slices
+from synthct.receipts import Receipt
 from synthct.transforms.save import SaveScand
-from synthct.transforms.tensors import Data, with_values
+from synthct.transforms.tensors import Data
+
+REFUSED, UNCHECKED = "refused", "unchecked"
 
 logger = logging.getLogger(__name__)
-
-Step = Callable[[Any], Any]
-
-
-@dataclass
-class Predictor:
-    """Takes a data dictionary, and returns it with the synthetic CT at ``pred``."""
-
-    preprocessing: Step
-    network: torch.nn.Module
-    inferer: Inferer
-    postprocessing: Step
-
-    @classmethod
-    def after_reading(cls, slicing: Slicing, network: torch.nn.Module, inferer: Inferer) -> "Predictor":
-        """The predictor for a scan that is already read, in HU and outlined."""
-        slices = Compose(to_slices(slicing))
-        return cls(slices, network, inferer, postprocessing(slicing, slices))
-
-    def __call__(self, data: Data) -> Data:
-        return self.postprocessing(self.infer(self.preprocessing(data)))
-
-    def infer(self, data: Data) -> Data:
-        output = self.inferer(data["image"].as_tensor()[None], self.network)
-        return {**data, "pred": with_values(data["image"], output[0])}
 
 
 @dataclass
 class Prediction:
-    """Make the synthetic CT of one scan, or of every case in a folder.
+    """Make the synthetic CT of one scan, or of every case in a folder. Several processes share the cases.
 
     Attributes:
         predictor: Turns ``image`` and an optional ``mask``, both paths, into ``pred``.
@@ -65,6 +39,7 @@ class Prediction:
         use_masks: Use each case's own mask, where it has one.
         finishing: Runs after ``predictor``.
         checking: Runs after that, and leaves its verdict at ``qa``.
+        settings: What else a result depends on. A case that was finished with the same is skipped.
     """
 
     predictor: Step
@@ -78,33 +53,32 @@ class Prediction:
     use_masks: bool = True
     finishing: Step = dict
     checking: Step = dict
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self) -> None:
-        work = self._work()
-        for output, inputs in work.items():
-            check_destination(output, self.saving.overwrite, (one for one in inputs.values() if isinstance(one, Path)))
+        work = by_leader(self._work)
+        receipts = dict(zip(work, shared_out(lambda output: self._plan(output, work[output]), list(work)), strict=True))
         for model in self.saving.models:
             logger.info(f"Model {model.label}.{' For research only.' * (not self.saving.acceptances)}")
+        verdicts = {output: receipt.verdict for output, receipt in receipts.items() if receipt and receipt.verdict}
+        if verdicts:
+            logger.info(f"{len(verdicts)} of {len(work)} cases are finished already, and are skipped.")
 
-        refused, failed = [], []
-        for output, inputs in work.items():
+        def done(output: Path) -> str:
             try:
-                with plain_errors(inputs["image"]):
-                    self.saving.check(inputs | {"output": output})
-                    result = self.saving(self.checking(self.finishing(self.predictor(inputs))) | {"output": output})
+                return self._case(work[output], output, receipts[output])
             except Refusal as refusal:
                 if len(work) == 1:
                     raise
                 logger.error(refusal)
-                refused.append(output.parent.name)
-            else:
-                self._tell(result)
-                if "qa" in result and result["qa"].verdict == FAIL:
-                    failed.append(output)
+                return REFUSED
+
+        pending = [output for output in work if output not in verdicts]
+        verdicts |= zip(pending, shared_out(done, pending), strict=True)
+        refused, failed = ([output for output in work if verdicts[output] == verdict] for verdict in (REFUSED, FAIL))
         if refused:
-            raise CasesRefused(
-                f"{len(refused)} of {len(work)} cases were refused, as told above: {', '.join(refused)}."
-            )
+            names = ", ".join(output.parent.name for output in refused)
+            raise CasesRefused(f"{len(refused)} of {len(work)} cases were refused, as told above: {names}.")
         if failed and len(work) > 1:
             names = ", ".join(output.parent.name for output in failed)
             raise FailedCheck(f"{len(failed)} of {len(work)} cases failed QA, and must not be used: {names}.")
@@ -113,6 +87,49 @@ class Prediction:
             raise FailedCheck(
                 f"The result failed QA, and must not be used.{withheld} See {report_path(failed[0]) / 'report.html'}."
             )
+
+    def make(self, scan: Path, output: Path | None = None) -> Data:
+        """One scan's checked result, without a word. It is written if there is an ``output``."""
+        inputs: Data = {"image": scan, **self._given()}
+        if output is None:
+            return self._made(inputs)
+        self._check_destination(output, inputs, self.saving.overwrite)
+        return self.saving(self._made(inputs | {"output": output}))
+
+    def _made(self, inputs: Data) -> Data:
+        with plain_errors(inputs["image"]):
+            if "output" in inputs:
+                self.saving.check(inputs)
+            return self.checking(self.finishing(self.predictor(inputs)))
+
+    def _plan(self, output: Path, inputs: Data) -> Receipt | None:
+        """Refuse an output that cannot be written. Those in ``output_dir`` get receipts."""
+        if self.output_file:
+            self._check_destination(output, inputs, self.saving.overwrite)
+            return None
+        made_by = {"models": self.saving.hashes, "ensemble": self.saving.ensemble, "patient": repr(self.saving.patient)}
+        receipt = Receipt.of(output, {**inputs, **self.settings, **made_by}, self.saving.overwrite)
+        if not receipt.verdict:
+            self._check_destination(output, inputs, receipt.may_replace)
+        return receipt
+
+    def _case(self, inputs: Data, output: Path, receipt: Receipt | None) -> str:
+        result = self._made(inputs | {"output": output})
+        if receipt:
+            receipt.write()
+        result = self.saving(result | {"overwrite": bool(receipt and receipt.may_replace)})
+        verdict = result["qa"].verdict if "qa" in result else UNCHECKED
+        if receipt:
+            receipt.write(verdict, result["output"])
+        self._tell(result)
+        return verdict
+
+    @staticmethod
+    def _check_destination(output: Path, inputs: Data, overwrite: bool) -> None:
+        check_destination(output, overwrite, (one for one in inputs.values() if isinstance(one, Path)))
+
+    def _given(self) -> Data:
+        return {key: value for key, value in self.for_one.items() if value is not None}
 
     def _tell(self, result: Data) -> None:
         print(result["output"], flush=True)
@@ -134,7 +151,7 @@ class Prediction:
         source = self.scan or self.source
         check_given("dataset_dir", source)
         assert source is not None
-        given = {key: value for key, value in self.for_one.items() if value is not None}
+        given = self._given()
         if self.scan or "image_series" in given or not source.is_dir() or is_series(source):
             input_format(source)
             cases = {scan_stem(source.resolve() if source.is_dir() else source): {"image": source}}

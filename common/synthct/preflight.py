@@ -12,8 +12,8 @@ from synthct.checks import check_number
 from synthct.commissioning.acceptance import read_acceptance
 from synthct.errors import Refusal, plain_errors
 from synthct.files import check_output_folder
-from synthct.io.destinations import check_report
-from synthct.model_files import find_model, modality_of
+from synthct.io.destinations import DEPLOYED, check_destination, check_report
+from synthct.model_files import find_model, modality_of, refuse_foreign
 from synthct.preparation.places import RECORD, check_places
 from synthct.settings import Config, checked_settings, is_reference, read_config
 from synthct.shipped import bundle_dir
@@ -28,6 +28,7 @@ NUMBERS = {
     "max_steps": (1, math.inf, True),
     "min_quality": (0, 1, False),
     "minutes": (0.01, math.inf, False),
+    "port": (1, 65535, True),
     "seed": (0, 2**32 - 1, True),
     "severity": (0.1, 2, False),
 }
@@ -56,7 +57,8 @@ def check_training(modality: str, settings: Config) -> None:
         if isinstance(path := settings.get(name), Path) and not path.exists():
             raise Refusal(f"{path} does not exist. Check the path that is given for {name}.")
     if isinstance(settings["init_dir"], Path) and not settings["resume"]:
-        find_model(settings["init_dir"], modality, purpose=None)
+        start = find_model(settings["init_dir"], modality, purpose=None)[1]
+        refuse_foreign(settings["init_dir"], start, "trained further")
     if isinstance(settings["output_dir"], Path):
         RunFolder(settings["output_dir"]).check([str(stage) for stage in settings["stages"]], settings["resume"])
 
@@ -111,6 +113,28 @@ def check_simulation(options: dict[str, Any]) -> None:
         raise Refusal(f"{output} holds other files than a simulated case, perhaps real scans. Name a new folder.")
     simulation.require_tomography()
     _check_scan(options["input"], options["series"], "--series")
+
+
+def check_serving(options: dict[str, Any]) -> None:
+    check_values(options)
+    if options["studies"] and not options["studies"].is_dir():
+        raise Refusal(f"{options['studies']} is not a folder. Check the path.")
+    for model in options["model"]:
+        find_model(model, modality_of(model))
+    read_site(options["site"])
+    if not importlib.util.find_spec("monailabel"):
+        raise Refusal("MONAI Label needs an environment of its own. Run make label, or see docs/integrations.md.")
+
+
+def check_deployment(options: dict[str, Any]) -> None:
+    check_values(options)
+    if not options["input"].is_dir():
+        raise Refusal(f"{options['input']} is not a folder. Name the one that holds the study.")
+    check_destination(options["output"] / DEPLOYED, options["overwrite"], [options["input"]])
+    for model in options["model"]:
+        find_model(model, options["modality"])
+    if not importlib.util.find_spec("holoscan"):
+        raise Refusal("The MONAI Deploy App SDK is not installed. It runs on Linux: pip install '.[deploy]'.")
 
 
 def _check_scan(path: Path | None, series: object, option: str) -> None:

@@ -15,7 +15,7 @@ import yaml
 
 from synthct.errors import Refusal
 
-ENTRY_IDS = {"run", "training", "inference", "ensemble", "evaluate", "evaluation", "extends", "_meta_"}
+ENTRY_IDS = {"run", "training", "inference", "ensemble", "evaluate", "evaluation", "extends", "initialize", "_meta_"}
 PATH_ID = re.compile(r".*_(dir|dirs|file|root)")
 TEXT_IDS = {"anatomy", "data_source", "series", "planning_ct_series", "patient_id", "patient_name", "patient_position"}
 

@@ -3,6 +3,8 @@
 from importlib import resources
 from pathlib import Path
 
+from synthct.errors import Refusal
+
 BUNDLES = {"cbct": "cbct2ct_mae_swinir", "mr": "mr2ct_disentangled"}
 PRESETS = {  # with the overlays that each puts on train.yaml
     "cbct": {"paper": [], "small": ["small"], "general": ["general"], "adapt": ["general", "adapt"]},
@@ -15,4 +17,9 @@ NETWORKS = {  # each is an overlay among its bundle's configs
 
 
 def bundle_dir(modality: str) -> Path:
-    return Path(str(resources.files("synthct.bundles"))) / BUNDLES[modality]
+    around = Path(__file__).parents[1]
+    if not (around / "configs" / "metadata.json").is_file():
+        return Path(str(resources.files("synthct.bundles"))) / BUNDLES[modality]
+    if not (around / "scripts" / f"{modality}2ct").is_dir():  # this is the copy in a packed bundle
+        raise Refusal(f"The bundle {around} is not for {modality}. Install synthct, and leave that folder.")
+    return around

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from synthct.devices import LARGE_NETWORK
-from synthct.prediction import Predictor
+from synthct.inferer import VolumeNetwork
+from synthct.predictor import Predictor
 from synthct.transforms.tensors import Data, with_values
 
 
@@ -21,12 +22,20 @@ class MirroringPredictor(Predictor):
     enabled: bool = True
 
     def infer(self, data: Data) -> Data:
-        data, weights = super().infer(data), list(self.network.parameters())
-        if not self.enabled or (weights[0].is_cpu and sum(map(torch.numel, weights)) > LARGE_NETWORK["prediction"]):
+        data = super().infer(data)
+        if not self.enabled or _is_slow(self.network):
             return data
-        mirrored = self.inferer(data["image"].as_tensor()[None].flip(2), self.network)[0].flip(1)
+        mirrored = self.inferer(data["image"][None].flip(2), self.network)[0].flip(1)
         span_hu = self.slicing.window_hu[1] - self.slicing.window_hu[0]
         return {
             **data,
             "uncertainty": with_values(data["image"], mirrored.sub_(data["pred"].as_tensor()).abs_().mul_(span_hu)),
         }
+
+
+def _is_slow(network: torch.nn.Module) -> bool:
+    if isinstance(network, VolumeNetwork):
+        device, count = network.device, network.weight_count
+    else:
+        device, count = next(network.parameters()).device, sum(map(torch.numel, network.parameters()))
+    return device.type == "cpu" and count > LARGE_NETWORK["prediction"]

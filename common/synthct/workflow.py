@@ -1,16 +1,15 @@
 """Running a bundle's config, the same way from ``python -m monai.bundle run`` and from the command line."""
 
-import importlib
-import inspect
 import json
 import logging
-import sys
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigParser, ConfigWorkflow
+from monai.bundle import ConfigParser
 
+from synthct import distributed
 from synthct.errors import Refusal, SynthctError, exit_on_error, plain_errors
+from synthct.hosting import calling_workflow, open_bundle
 from synthct.logs import log_to_stderr
 from synthct.settings import PATH_ID, TEXT_IDS, Config, checked_settings
 
@@ -20,8 +19,8 @@ def run_job() -> None:
 
     MONAI hands a component only the ids that it names, so a misspelt override can be seen in no other way.
     """
-    callers = (frame.frame.f_locals.get("self") for frame in inspect.stack(0))
-    workflow = next(caller for caller in callers if isinstance(caller, ConfigWorkflow))
+    workflow = calling_workflow()
+    assert workflow is not None
     log_to_stderr()
     with exit_on_error():
         config = dict(workflow.parser.get())
@@ -32,14 +31,18 @@ def run_job() -> None:
 
 
 def run_config(configs_dir: Path, config: Config) -> None:
-    build(configs_dir, config, "job")()
+    with distributed.joined(str(config.get("device", "auto"))), plain_errors():
+        build(configs_dir, config, "job")()
 
 
 def build(configs_dir: Path, config: Config, name: str) -> Any:
     """Check a config against the bundle's own, and build the component of that name."""
     settings = checked_settings(configs_dir, config)
-    _make_scripts_importable(configs_dir.parent)
-    parser = ConfigParser(settings | {"given": _Given(json.loads(json.dumps(settings, default=str)))})
+    open_bundle(root := configs_dir.resolve().parent)
+    given = _Given(json.loads(json.dumps(settings, default=str)))
+    if isinstance(settings["bundle_root"], dict):
+        settings["bundle_root"] = root
+    parser = ConfigParser(settings | {"given": given})
     try:
         with plain_errors():
             component = parser.get_parsed_content(name)
@@ -59,12 +62,3 @@ class _Given:
 
     def __init__(self, values: Config) -> None:
         self.values = values
-
-
-def _make_scripts_importable(bundle_root: Path) -> None:
-    """Bundles share the package name ``scripts``, and the working directory may have such a package too."""
-    if str(bundle_root) not in sys.path:
-        sys.path.append(str(bundle_root))
-    scripts = importlib.import_module("scripts")
-    if str(bundle_root / "scripts") not in (places := list(getattr(scripts, "__path__", []))):
-        scripts.__path__ = [str(bundle_root / "scripts"), *places]

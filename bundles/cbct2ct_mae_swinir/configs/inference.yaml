@@ -1,4 +1,5 @@
 # A synthetic CT for a scan, a case or a cohort. Each goes to output_dir/CASE/sct, in its input's format.
+# A case that an earlier run finished is skipped.
 
 dataset_dir: null  # a folder of cases, one case's folder, or one scan
 output_dir: null
@@ -25,12 +26,17 @@ registration_file: null  # a DICOM registration object to start from, if it does
 min_quality: null  # of that registration
 
 # Wiring. The network, its pixel size and its HU window all come from the model's own model.json.
-bundle_root: {_target_: scripts.cbct2ct.pipeline.bundle_root}
-build_network: {_target_: scripts.cbct2ct.networks.build_network, _mode_: callable}
-chosen_device: {_target_: synthct.devices.choose_device, name: "@device"}
+bundle_root: {_target_: synthct.hosting.bundle_root, package: scripts.cbct2ct}
+imports: ["$import sys"]
+opened:
+  _requires_: "$sys.path.append(str(@bundle_root))"  # a packed bundle has synthct itself there
+  _target_: synthct.hosting.open_bundle
+  root: "@bundle_root"
+build_network: {_requires_: "@opened", _target_: scripts.cbct2ct.networks.build_network, _mode_: callable}
+chosen_device: {_requires_: "@opened", _target_: synthct.devices.choose_device, name: "@device"}
 model:
   _target_: synthct.model.load_model
-  folder: "@model_dir"
+  path: "@model_dir"
   build_network: "@build_network"
   modality: cbct
   device: "@chosen_device"
@@ -44,6 +50,7 @@ preprocessing:
   min_quality: "@min_quality"
 network_def: "$@model.network"
 inferer:
+  _requires_: "@opened"
   _target_: synthct.inferer.WholeSliceInferer
   mixed_precision: "@mixed_precision"
   progress: true
@@ -93,6 +100,7 @@ prediction:
     planning_ct_series: "@planning_ct_series"
     registration_file: "@registration_file"
   use_masks: "@use_masks"
+  settings: {qa: "@qa", site: "@site_file", air_value: "@air_value", min_quality: "@min_quality"}
 job: "@prediction"
 
 run: {_target_: synthct.workflow.run_job}

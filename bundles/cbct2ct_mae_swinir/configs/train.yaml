@@ -86,7 +86,7 @@ workers: null
 checkpoint_seconds: 60
 
 # Wiring
-bundle_root: {_target_: scripts.cbct2ct.pipeline.bundle_root}
+bundle_root: {_target_: synthct.hosting.bundle_root, package: scripts.cbct2ct}
 swin:
   name: swin
   version: "@swin_version"

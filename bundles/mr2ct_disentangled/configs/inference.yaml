@@ -1,4 +1,5 @@
 # A synthetic CT for a scan, a case or a cohort. Each goes to output_dir/CASE/sct, in its input's format.
+# A case that an earlier run finished is skipped.
 
 dataset_dir: null  # a folder of cases, one case's folder, or one scan
 output_dir: null
@@ -20,12 +21,17 @@ patient_name: null
 patient_position: null
 
 # Wiring. The network, its spacing and its planes all come from the model's own model.json.
-bundle_root: {_target_: scripts.mr2ct.pipeline.bundle_root}
-build_network: {_target_: scripts.mr2ct.networks.build_network, _mode_: callable}
-chosen_device: {_target_: synthct.devices.choose_device, name: "@device"}
+bundle_root: {_target_: synthct.hosting.bundle_root, package: scripts.mr2ct}
+imports: ["$import sys"]
+opened:
+  _requires_: "$sys.path.append(str(@bundle_root))"  # a packed bundle has synthct itself there
+  _target_: synthct.hosting.open_bundle
+  root: "@bundle_root"
+build_network: {_requires_: "@opened", _target_: scripts.mr2ct.networks.build_network, _mode_: callable}
+chosen_device: {_requires_: "@opened", _target_: synthct.devices.choose_device, name: "@device"}
 model:
   _target_: synthct.model.load_model
-  folder: "@model_dir"
+  path: "@model_dir"
   build_network: "@build_network"
   modality: mr
   device: "@chosen_device"
@@ -37,6 +43,7 @@ preprocessing:
   slicing: "$@model.slicing"
 network_def: {_target_: scripts.mr2ct.pipeline.trained_network, model: "@model"}
 inferer:
+  _requires_: "@opened"
   _target_: synthct.inferer.PlanesInferer
   planes: "$@model.slicing.planes"
   mixed_precision: "@mixed_precision"
@@ -82,6 +89,7 @@ prediction:
     mask: "@mask_file"
     image_series: "@series"
   use_masks: "@use_masks"
+  settings: {qa: "@qa", site: "@site_file"}
 job: "@prediction"
 
 run: {_target_: synthct.workflow.run_job}

@@ -94,7 +94,7 @@ workers: null
 checkpoint_seconds: 60
 
 # Wiring
-bundle_root: {_target_: scripts.mr2ct.pipeline.bundle_root}
+bundle_root: {_target_: synthct.hosting.bundle_root, package: scripts.mr2ct}
 disentangled:
   name: disentangled
   width: "@width"

@@ -1,6 +1,5 @@
 """A physicist's acceptance of a commissioning, which alone takes the research-only label off a series."""
 
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 from synthct.checks import check_format_version
 from synthct.errors import Refusal
-from synthct.files import check_output, read_json, write_json
+from synthct.files import check_output, read_json, sha256, write_json
 from synthct.qa import ACCEPTANCE_FILE, PASS
 from synthct.site import check_text
 from synthct.tolerances import LEAST_PATIENTS
@@ -97,4 +96,4 @@ def _read_report(folder: Path) -> tuple[dict[str, Any], str]:
     }:
         raise Refusal(f"{folder} holds no commissioning. Name a folder that synthct commission has written.")
     check_format_version(folder / REPORT, report.get("format_version"), FORMAT_VERSION)
-    return report, hashlib.sha256((folder / REPORT).read_bytes()).hexdigest()
+    return report, sha256(folder / REPORT)

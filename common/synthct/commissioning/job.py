@@ -75,7 +75,9 @@ class Commissioning:
         self.given = find_synthetic(self.sct_dir, find_cases(self.data_dir, self.kind)) if self.sct_dir else {}
         if self.sct_dir and (lacking := [case.name for case in cases if case.name not in self.given]):
             raise Refusal(f"{self.sct_dir} has no synthetic CT of {', '.join(lacking[:5])}. Give one for every case.")
-        self.predictor = jobs.predictor(self.kind, self.models, self.method, self.settings) if self.models else None
+        self.predictor = (
+            jobs.component("predictor", self.kind, self.models, self.method, self.settings) if self.models else None
+        )
 
         results: list[dict[str, Any]] = []
         views = {}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import FileDataset
+from pydicom.dataset import FileDataset
 
 from synthct.errors import Refusal
 

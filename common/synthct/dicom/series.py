@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, FileDataset
+from pydicom.dataset import Dataset, FileDataset
 
 from synthct.dicom.frames import Frame, frames_of
-from synthct.dicom.survey import survey
+from synthct.dicom.survey import Survey, survey
 from synthct.errors import Refusal
 
 MODALITIES = {"CT": "CT", "CBCT": "CT", "MR": "MR"}
@@ -90,12 +90,8 @@ class Series:
         return f"{_printable(label, 80)} ({', '.join(filter(None, facts))})"
 
 
-def choose_series(path: Path, choice: str | None = None, option: str = "--series") -> Series:
-    """The one usable series under ``path``, or the one whose number or UID is ``choice``.
-
-    Args:
-        option: How the user makes that choice.
-    """
+def series_in(path: Path) -> tuple[Survey, list[Series]]:
+    """Every series under ``path``, usable or not. None is a refusal."""
     found = survey(path)
     grouped = defaultdict(list)
     for header in found.headers:
@@ -105,21 +101,30 @@ def choose_series(path: Path, choice: str | None = None, option: str = "--series
         if found.damaged:
             raise Refusal(f"{found.damaged[0]} is cut short or damaged. Copy or export it again.")
         raise Refusal(f"{path} holds no DICOM files. Name the folder that holds the series, or a scan's file.")
+    return found, everything
 
+
+def choose_series(path: Path, choice: str | None = None, option: str = "--series") -> Series:
+    """The one usable series under ``path``, or the one whose number or UID is ``choice``.
+
+    Args:
+        option: How the user makes that choice.
+    """
+    found, everything = series_in(path)
     candidates = everything
     if choice is not None:
         wanted = str(int(choice)) if (choice := choice.strip()).isdecimal() else choice
         if not (candidates := [series for series in everything if wanted and wanted in (series.number, series.uid)]):
-            raise Refusal(f"{path} has no series {choice}. It holds {_listed(everything)}. Choose with {option}.")
+            raise Refusal(f"{path} has no series {choice}. It holds {listed(everything)}. Choose with {option}.")
     usable = [series for series in candidates if series.why_unusable is None]
     if not usable:
         remedy = "Name the folder that holds all the slices." if path.is_file() else "Give a CT, CBCT or MR series."
-        raise Refusal(f"{path} holds no volume to read, only series {_listed(candidates)}. {remedy}")
+        raise Refusal(f"{path} holds no volume to read, only series {listed(candidates)}. {remedy}")
     if len(usable) > 1:
         patients = len({_patient(series.headers[0]) for series in usable})
         whose = f" of {patients} patients" if patients > 1 else ""
         raise Refusal(
-            f"{path} holds {len(usable)} image series{whose}: {_listed(usable)}. "
+            f"{path} holds {len(usable)} image series{whose}: {listed(usable)}. "
             f"Choose one with {option} NUMBER or {option} UID."
         )
 
@@ -143,7 +148,7 @@ def _patient(header: Dataset) -> tuple[str, ...]:
     return tuple(str(header.get(keyword) or "").strip(" ^") for keyword in ("PatientID", "PatientName"))
 
 
-def _listed(series: list[Series]) -> str:
+def listed(series: list[Series]) -> str:
     numbers = [one.number for one in series]
     shown = "; ".join(one.describe(by_uid=numbers.count(one.number) > 1) for one in series[:MOST_LISTED])
     return shown + f"; and {len(series) - MOST_LISTED} more" * (len(series) > MOST_LISTED)

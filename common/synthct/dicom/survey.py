@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pydicom
-from pydicom import FileDataset
+from pydicom.dataset import FileDataset
 
 from synthct.errors import Refusal
 from synthct.io.folders import is_dicom, walk
@@ -77,6 +77,8 @@ def _says_image(header: FileDataset) -> bool:
 @contextmanager
 def leniently() -> Iterator[None]:
     """Real headers break many small rules, and pydicom's complaints would quote patients' details."""
+    if pydicom.__version__.startswith("2."):
+        raise Refusal("DICOM needs pydicom 3, and MONAI Label's environment has 2. Give NIfTI, MetaImage or NRRD.")
     logger = logging.getLogger("pydicom")
     was_disabled, logger.disabled = logger.disabled, True
     try:

@@ -12,6 +12,7 @@ from synthct.qa import ACCEPTANCE_FILE, OWN_FILES
 
 SIGNATURE = "SYNTHCT"  # in the file meta information of each slice that we write
 VIEW_MASK_ENDING, REPORT_ENDING = "_fov_mask", "_qa"
+DEPLOYED = "sct"  # the series' folder in a Deploy application's output
 
 
 def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:

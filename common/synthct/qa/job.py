@@ -44,9 +44,8 @@ class Check:
 
     def __call__(self, sct: Path, inputs: Data, folder: Path) -> None:
         """``inputs`` has the source's path at ``image``, and what else ``source_reading`` and ``RegisterCTd`` take."""
-        respect_cpu_quota()
         if not sct.is_dir() or is_series(sct) or "pred_series" in inputs:
-            if self._one(inputs | {"pred": sct}, folder).verdict == FAIL:
+            if self._told(inputs | {"pred": sct}, folder).verdict == FAIL:
                 raise FailedCheck(f"The synthetic CT failed its check. See {folder / 'report.html'}.")
             return
         if inputs.keys() - {"image"}:
@@ -62,7 +61,7 @@ class Check:
             try:
                 if case.name not in found:
                     raise Refusal(f"{sct} has no synthetic CT of {case.name}.")
-                done = self._one({"image": source, "pred": found[case.name]}, folder / case.name)
+                done = self._told({"image": source, "pred": found[case.name]}, folder / case.name)
                 rows.append([case.name, done.verdict, " ".join(reasons(done.findings))])
             except Refusal as refusal:
                 logger.warning(refusal)
@@ -75,7 +74,14 @@ class Check:
                     f"{len(names)} of {len(found)} cases {told}: {', '.join(names)}. See {folder / 'summary.csv'}."
                 )
 
-    def _one(self, inputs: Data, folder: Path) -> Assessment:
+    def _told(self, inputs: Data, folder: Path) -> Assessment:
+        assessment = self.one(inputs, folder)
+        print(folder / "report.html", assessment, sep="\n", flush=True)
+        return assessment
+
+    def one(self, inputs: Data, folder: Path | None) -> Assessment:
+        """Of the synthetic CT at the path at ``pred``. Its report goes to ``folder``, if there is one."""
+        respect_cpu_quota()
         with plain_errors(inputs["image"]):
             source = locate(inputs, "image")
             is_cbct = source.origin.modality == "CT" if source.origin else looks_like_ct(source.read().oriented())
@@ -86,10 +92,10 @@ class Check:
         data["pred"], known, is_dicom = read_sct(inputs, source.origin)
         fitting = [model for model in self.models if model["modality"] == modality]
         assessment = assess(data, modality, fitting, self.tolerances, self._mismatches(modality) + known)
-        clear_report(folder)
-        settings = {"mask": "mask" in inputs, "air_value": self.air_value, "registration": data.get("registration")}
-        assessment.write(folder, settings, names_patient=is_dicom)
-        print(folder / "report.html", assessment, sep="\n", flush=True)
+        if folder:
+            clear_report(folder)
+            settings = {"mask": "mask" in inputs, "air_value": self.air_value, "registration": data.get("registration")}
+            assessment.write(folder, settings, names_patient=is_dicom)
         return assessment
 
     def _mismatches(self, modality: str) -> list[Finding]:

@@ -11,7 +11,7 @@ from synthct import jobs
 from synthct.errors import plain_errors
 from synthct.logs import quietly
 from synthct.metrics import score
-from synthct.prediction import Step
+from synthct.predictor import Step
 from synthct.profiles import get_profile
 from synthct.settings import Config
 from synthct.table.rows import Row
@@ -30,8 +30,12 @@ def score_cases(
     reading = Compose([*outlining(modality, settings.get("air_value")), LoadCounterpartd("label")])
     with quietly():
         predictors = {
-            row.name: jobs.predictor(
-                modality, [runs / name for name in row.members or [row.name]], row.method, settings | {"qa": False}
+            row.name: jobs.component(
+                "predictor",
+                modality,
+                [runs / name for name in row.members or [row.name]],
+                row.method,
+                settings | {"qa": False},
             )
             for row in rows
             if row.network or row.members

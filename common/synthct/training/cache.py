@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from tqdm import tqdm
 
+from synthct.distributed import is_leader, own_items, shared_out
 from synthct.errors import Refusal, plain_errors
 from synthct.files import read_json, write_json, written_whole
 from synthct.training.patients import Source
@@ -41,20 +42,28 @@ def build_cache(
     Args:
         settings: All that the result depends on besides the files. A case that is cached with the same is not read.
     """
-    entries, problems = [], []
-    for source in tqdm(sources, "preparing", unit="case", disable=len(sources) < 2):
+    bar = tqdm(
+        total=len(own_items(sources)), desc="preparing", unit="case", disable=len(sources) < 2 or not is_leader()
+    )
+
+    def cached(source: Source) -> tuple[Path, dict[str, Any]] | str:
         key = json.dumps([source.hashes, settings(source)])
         entry = folder / hashlib.sha256(key.encode()).hexdigest()[:16] / "entry.json"
         try:
             if not entry.exists():
                 with plain_errors(source.place):
                     _write(entry, *prepare(source))
-            entries.append((entry.parent, read_json(entry)))
+            return entry.parent, read_json(entry)
         except Refusal as refusal:
-            problems.append(str(refusal))
-    if problems:
+            return str(refusal)
+        finally:
+            bar.update()
+
+    with bar:
+        outcomes = shared_out(cached, sources)
+    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
         raise Refusal("\n".join(dict.fromkeys(problems)))
-    return entries
+    return [outcome for outcome in outcomes if not isinstance(outcome, str)]
 
 
 def packed(values: np.ndarray) -> np.ndarray:

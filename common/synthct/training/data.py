@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from synthct.checks import check_given, check_number
+from synthct.distributed import by_leader
 from synthct.errors import Refusal
-from synthct.prediction import Step
+from synthct.predictor import Step
 from synthct.simulation import require_tomography
 from synthct.slicing import Slicing
 from synthct.training.patients import find_sources
@@ -116,7 +117,7 @@ class TrainingData(Cohort):
         stacks = cache_stacks(run.path / CACHE, given, split.validation, self.reading, slicing)
         stacks |= self.simulations.stacks([source for source in sources if source.needs_cbct], split, slicing, run)
         train, validation = divide(split, stacks)
-        run.keep_split(describe(split, train, validation))
+        by_leader(lambda: run.keep_split(describe(split, train, validation)))
         counts = [
             f"{counted(sum(len(s.slices) for s in side), 'slice')} of {counted(len(side), 'case')}"
             for side in (train, validation)

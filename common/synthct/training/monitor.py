@@ -1,5 +1,6 @@
 """What happens around the steps of any stage's engine: pacing, validation, checkpoints and stopping."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import Timer
 
+from synthct.distributed import by_leader, follow_leader, is_leader
 from synthct.errors import SynthctError
 from synthct.inferer import NonFiniteOutput
 from synthct.training.budget import Pace
@@ -19,12 +21,17 @@ from synthct.training.checkpoint import CHECKPOINT, Checkpoint
 from synthct.training.report import Report
 from synthct.training.stage import Scores, Stage, Task
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass
 class Monitor:
     """An engine calls ``attach`` once, and then ``begin_step``, ``check_loss`` and ``end_step`` for each step.
 
+    Among several processes, the losses must be the mean over all. The leader keeps the time, and alone writes.
+
     Attributes:
+        report: The leader's.
         on_best: Called whenever validation finds better weights.
     """
 
@@ -34,7 +41,7 @@ class Monitor:
     pace: Pace
     folder: Path
     checkpoint: Checkpoint
-    report: Report
+    report: Report | None
     on_best: Callable[[], object]
 
     def __post_init__(self) -> None:
@@ -64,9 +71,13 @@ class Monitor:
         return {"step_seconds": round(self.stepped / steps, 4), "data_wait_share": round(self.waited / self.stepped, 4)}
 
     def begin_step(self) -> float:
-        """Seed the step, so that a resumed run repeats it. Returns the share of the full learning rate."""
-        torch.manual_seed(int(np.random.default_rng([*self.task.seed, self.checkpoint.step, 1]).integers(2**62)))
+        """Returns the share of the full learning rate."""
+        self.seed()
         return self.task.options.optimization.rate_factor(self._progress())
+
+    def seed(self, crop: int = 0) -> None:
+        """Seed the step from that crop of its batch on, so that a resumed run repeats it."""
+        torch.manual_seed(int(np.random.default_rng([*self.task.seed, self.checkpoint.step, 1 + crop]).integers(2**62)))
 
     def check_loss(self, loss: float, before_updates: bool = True) -> None:
         if not math.isfinite(loss):
@@ -81,7 +92,8 @@ class Monitor:
         self.checkpoint.step += 1
         self.stepped += self.step_timer.value()
         progress = self._progress()
-        self.report.step_done(self.checkpoint.step, progress, losses, learning_rate)
+        if self.report:
+            self.report.step_done(self.checkpoint.step, progress, losses, learning_rate)
         if progress >= 1 or self.checkpoint.step % self.task.options.validate_every == 0:
             self._validate()
         self.step_timer.reset()
@@ -99,21 +111,23 @@ class Monitor:
         self.waited += self.batch_timer.value()
 
     def _progress(self) -> float:
-        return self.pace.progress(self.checkpoint.step, time.monotonic() - self.started)
+        return by_leader(lambda: self.pace.progress(self.checkpoint.step, time.monotonic() - self.started))
 
     def _rank(self, scores: Scores) -> tuple[int, float]:
         return len(self.stage.faults(scores)), self.stage.error(scores)
 
     def _validate(self) -> None:
         checkpoint = self.checkpoint
-        self.task.module.eval()
+        if follow_leader(self.task.module.eval()):
+            logger.warning("A process's weights had drifted from the first's, and were reset. Use alike machines.")
         try:
             scores = self.validator.scores()
         except NonFiniteOutput:
             self.stop("validation output")
         if not math.isfinite(self.stage.error(scores)):
             self.stop("validation output")
-        self.report.validated(checkpoint.step, scores, self.validator.picture, self.stage.note(scores))
+        if self.report:
+            self.report.validated(checkpoint.step, scores, self.validator.picture, self.stage.note(scores))
         checkpoint.history.append({"step": checkpoint.step, **scores})
         fewest_faults, least_error = min(map(self._rank, checkpoint.history))
         improved = self._rank(scores) <= (fewest_faults, least_error + self.stage.tie)
@@ -121,10 +135,12 @@ class Monitor:
             checkpoint.best = checkpoint.history[-1]
             checkpoint.best_weights = {k: v.detach().cpu().clone() for k, v in self.task.network.state_dict().items()}
         self._save()
-        if improved:
+        if improved and is_leader():
             self.on_best()
 
     def _save(self) -> None:
+        if not is_leader():
+            return
         self.checkpoint.module, self.checkpoint.optimizer = self.task.module.state_dict(), self.optimizer.state_dict()
         self.checkpoint.seconds = time.monotonic() - self.started
         self.checkpoint.save(self.folder)

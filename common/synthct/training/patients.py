@@ -1,6 +1,5 @@
 """The scans that a run trains on, and which of them show the same patient."""
 
-import hashlib
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from synthct import simulation
 from synthct.cohort import NOT_A_SCAN, ROLES, VISIT, find_cases, scans_below
 from synthct.errors import Refusal
+from synthct.files import sha256
 from synthct.io.formats import WRITABLE, scan_stem, scan_suffix
 from synthct.io.scans import locate_scan, says_simulated
 
@@ -118,8 +118,7 @@ def new_source(name: str, place: Path, files: dict[str, Path], is_ct: bool = Fal
     hashes, ids = {}, set()
     for key, path in files.items():
         if scan_suffix(path) in WRITABLE:  # the one file holds it all
-            with path.open("rb") as file:
-                hashes[key] = hashlib.file_digest(file, "sha256").hexdigest()
+            hashes[key] = sha256(path)
         else:
             located = locate_scan(path)
             hashes[key] = located.read().fingerprint

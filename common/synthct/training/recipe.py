@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 
+from synthct import distributed
 from synthct.checks import check_choice, check_given, check_number
+from synthct.distributed import by_leader, is_leader
 from synthct.errors import FailedCheck, Refusal
 from synthct.files import write_json
 from synthct.memory import reusing_memory
 from synthct.model import Model, NetworkBuilder, load_model, save_model
-from synthct.model_files import SYNTHESIS
+from synthct.model_files import SYNTHESIS, refuse_foreign
 from synthct.profiles import DEFAULT_PROFILE, get_profile
 from synthct.slicing import AnySlicing
 from synthct.training.budget import Budget, Pace, seconds_per_pixel, warn_if_slow
@@ -89,22 +91,29 @@ class Recipe:
         if list(self.stages) != [name for name in self.by_name if name in self.stages]:
             raise Refusal(f"stages is {self.stages}. Name each at most once, in the order {', '.join(self.by_name)}.")
         self.stages = [name for name in self.stages if name not in self.skipped_stages] or self.stages
-        self.run = RunFolder(self.output_dir)
+        self.run, self.processes = RunFolder(self.output_dir), distributed.size()
+        for stage in map(self.by_name.__getitem__, self.stages):
+            if stage.batch_size % self.processes:
+                raise Refusal(
+                    f"The batch size of {stage.name} is {stage.batch_size}, which {self.processes} processes cannot "
+                    f"share equally. It is the total over all of them: set it to a multiple of {self.processes}."
+                )
 
     def __call__(self) -> None:
         budget = Budget(self.minutes)
         split = self.data.split(self.seed, needs_pairs=any(self.by_name[name].paired for name in self.stages))
-        with self.run.claimed(self.stages, self.settings, self.resume):
-            results = {name: self.run.result(name) for name in self.stages}
+        with ExitStack() as held:
+            claim = self.run.claimed(self.stages, self.settings, self.resume)
+            self.run.record = by_leader(lambda: held.enter_context(claim))
+            results = by_leader(lambda: {name: self.run.result(name) for name in self.stages})
             budget.spent_before += sum(result["seconds"] for result in results.values() if result)
             if pending := [self.by_name[name] for name, result in results.items() if result is None]:
                 self._train_all(pending, split, budget)
-            final = self._load(self.output_dir / self.stages[-1])
-            self.run.drop_cache()
-            self._finish(final)
-        print(self.output_dir)
+            by_leader(self._finish)
 
-    def _finish(self, final: Model) -> None:
+    def _finish(self) -> None:
+        final = self._load(self.output_dir / self.stages[-1])
+        self.run.drop_cache()
         if final.faults and not self.keep_failed:
             raise FailedCheck(
                 f"Training failed, and gave no model: {'; '.join(final.faults)}.\nTrain for longer, on one part of the "
@@ -112,6 +121,7 @@ class Recipe:
             )
         kept = {"kept_despite_faults": True} if final.faults else {}
         save_model(self.output_dir, final.network.state_dict(), final.slicing, final.description | kept)
+        print(self.output_dir)
 
     def _train_all(self, pending: list[Stage], split: Split, budget: Budget) -> None:
         self._predecessor(pending[0])  # refused now, if at all
@@ -122,7 +132,7 @@ class Recipe:
         budget.spent_before += fetching - time.monotonic()  # a download is not training time
 
         train, validation = self.data.load(split, self.slicing, self.run, any(stage.paired for stage in pending))
-        validation, reserve = self._fit_validation(validation, pending, budget)
+        validation, reserve = by_leader(lambda: self._fit_validation(validation, pending, budget))
         for index, stage in enumerate(pending):
             checkpoint = Checkpoint.load(self.output_dir / stage.name)
             share = stage.time_share / sum(later.time_share for later in pending[index:])
@@ -143,6 +153,7 @@ class Recipe:
         if folder is None:
             return None
         model = self._load(folder)
+        refuse_foreign(folder, model.description, "trained further")
         theirs = model.description["network"] | asdict(model.slicing)
         ours = self.network_description | asdict(self.slicing)
         for key in ours:
@@ -161,7 +172,8 @@ class Recipe:
             area = self.slicing.crop_area
             per_pixel = seconds_per_pixel(self.network, math.isqrt(area), self.options.device)
             per_slice = per_pixel * max(stack.slice_area for stack in stacks)
-            budget.require([per_pixel * area * stage.batch_size * stage.passes for stage in pending], per_slice)
+            crops = [stage.batch_size * stage.passes / self.processes for stage in pending]
+            budget.require([per_pixel * area * count for count in crops], per_slice)
             count = min(count, budget.validation_slices(per_slice))
         stacks = thinned(stacks, self.run.record.setdefault("validation_slices", count))
         self.run.save_record()
@@ -181,7 +193,8 @@ class Recipe:
         logger.info(
             f"{stage.name} resumes at step {checkpoint.step}."
             if checkpoint.step
-            else f"{stage.name} starts from {origin}, on {self.options.device}."
+            else f"{stage.name} starts from {origin}, on {self.options.device}"
+            + (f" in {self.processes} processes." if self.processes > 1 else ".")
         )
         task = self._task(stage, earlier, train, validation)
         about = self.data.about(split, earlier.description if earlier else None)
@@ -210,17 +223,18 @@ class Recipe:
         start_mae = self._start_mae(stage, earlier, validator)
         pace = Pace(task.steps, seconds - (time.monotonic() - began))
 
-        folder.mkdir(exist_ok=True)
+        by_leader(lambda: folder.mkdir(exist_ok=True))
         title = f"{stage.name} ({list(self.stages).index(stage.name) + 1}/{len(self.stages)})"
         progress = pace.progress(checkpoint.step, checkpoint.seconds)
-        with closing(Report(self.output_dir / "tensorboard" / stage.name, title, checkpoint.step, progress)) as report:
+        curves = self.output_dir / "tensorboard" / stage.name
+        with closing(Report(curves, title, checkpoint.step, progress)) if is_leader() else nullcontext() as report:
             monitor = Monitor(stage, task, validator, pace, folder, checkpoint, report, save_best)
             if not monitor.is_done:
                 with reusing_memory():
                     stage.train(task, monitor)
-        save_best()
+        by_leader(save_best)
         details = {"start_mae": start_mae, "history": checkpoint.history, "settings": self.settings}
-        write_json(folder / RESULT, summary() | details | monitor.speed)
+        by_leader(lambda: write_json(folder / RESULT, summary() | details | monitor.speed))
         logger.info(f"{stage.name}: {stage.outcome(checkpoint.best)}")
         if start_mae is not None:
             verdict = "better" if round(start_mae, 1) < round(checkpoint.best["mae"], 1) else "no better"
@@ -234,8 +248,9 @@ class Recipe:
         module = stage.begin(self.network, makes_ct).to(self.options.device)
         steps = stage.steps or math.ceil(stage.epochs * stage.crops_per_epoch(train) / stage.batch_size)
         steps = min(steps, self.max_steps or steps)
-        if self.minutes is None and self.options.device.type == "cpu":
-            warn_if_slow(self.network, self.slicing.crop_area * steps * stage.batch_size * stage.passes)
+        if self.minutes is None and self.options.device.type == "cpu" and is_leader():
+            crops = steps * stage.batch_size * stage.passes // self.processes
+            warn_if_slow(self.network, self.slicing.crop_area * crops)
         seed = (self.seed, list(self.by_name).index(stage.name))
         return Task(
             self.network, module, train, validation, self.slicing, self.inferer, self.profile, self.options, seed, steps

@@ -16,7 +16,7 @@ RECORD, SPLIT, RESULT, CACHE, LOCK = "run.json", "split.json", "result.json", "c
 FREE_ON_RESUME = {
     *("resume", "minutes", "device", "workers", "mixed_precision", "micro_batch_size", "checkpointing"),
     *("checkpoint_seconds", "output_dir", "dataset_dir", "unlabelled_dir", "vgg_file", "split_file", "init_dir"),
-    *("mr_dir", "ct_dir", "keep_failed", "simulation_dir"),
+    *("mr_dir", "ct_dir", "keep_failed", "simulation_dir", "bundle_root"),
 }
 
 
@@ -48,8 +48,8 @@ class RunFolder:
             raise self._taken()
 
     @contextmanager
-    def claimed(self, stages: Sequence[str], settings: dict[str, Any], resume: bool) -> Iterator[None]:
-        """Hold the folder for this process. If it is refused before any stage begins, the folder is as it was."""
+    def claimed(self, stages: Sequence[str], settings: dict[str, Any], resume: bool) -> Iterator[dict[str, Any]]:
+        """Hold the folder, and yield ``record``. If it is refused before any stage begins, the folder is as it was."""
         self.check(stages, resume)
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
@@ -66,7 +66,7 @@ class RunFolder:
                     shutil.rmtree(staged)  # left by a kill
                 self.save_record()
                 try:
-                    yield
+                    yield self.record
                 except Refusal:
                     if not any((self.path / stage).exists() for stage in stages):
                         self._restore(earlier)

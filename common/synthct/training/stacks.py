@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.prediction import Step
+from synthct.predictor import Step
 from synthct.slicing import Slicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source

@@ -13,6 +13,7 @@ from monai.inferers import Inferer
 from monai.transforms import Compose
 from torch.utils.data import DataLoader, Dataset
 
+from synthct import distributed
 from synthct.checks import check_number
 from synthct.devices import half_precision
 from synthct.training.crops import Crop, Crops
@@ -53,10 +54,13 @@ class EngineOptions:
     def half(self, network: torch.nn.Module) -> torch.dtype | None:
         return half_precision(self.device, network) if self.mixed_precision else None
 
-    def loader(self, crops: Dataset[Any], batch_size: int, indices: range) -> DataLoader[Any]:
-        on_gpu = self.device.type == "cuda"
-        workers = min(8, joblib.cpu_count() - 1) * on_gpu if self.workers is None else self.workers
-        return DataLoader(crops, batch_size, sampler=indices, num_workers=workers, pin_memory=on_gpu)
+    def loader(self, crops: Dataset[Any], steps: range, batch_size: int, at_once: int) -> DataLoader[Any]:
+        """This process's part of each of the ``steps``' batches, ``at_once`` crops at a time."""
+        on_gpu, cores = self.device.type == "cuda", distributed.share_of_cores(joblib.cpu_count())
+        workers = min(8, cores - 1) * on_gpu if self.workers is None else self.workers
+        places = range(batch_size)[distributed.own_part(batch_size)]
+        indices = [step * batch_size + place for step in steps for place in places]
+        return DataLoader(crops, at_once, sampler=indices, num_workers=workers, pin_memory=on_gpu)
 
 
 @dataclass
@@ -109,13 +113,15 @@ class MixedPrecisionInferer(Inferer):
 class StageTrainer(SupervisedTrainer):
     def __init__(self, stage: SupervisedStage, task: Task, monitor: Monitor) -> None:
         options, crops = task.options, stage.crops(task, task.train, task.steps * stage.batch_size)
-        micro = max(n for n in range(1, options.micro_batch_size + 1) if stage.batch_size % n == 0)
-        remaining = range(monitor.checkpoint.step * stage.batch_size, len(crops))
+        own = range(stage.batch_size)[distributed.own_part(stage.batch_size)]
+        micro = max(n for n in range(1, options.micro_batch_size + 1) if len(own) % n == 0)
         half = options.half(task.network)
         super().__init__(
             device=options.device,
             max_epochs=1,
-            train_data_loader=options.loader(crops, micro, remaining),
+            train_data_loader=options.loader(
+                crops, range(monitor.checkpoint.step, task.steps), stage.batch_size, micro
+            ),
             network=task.module,
             optimizer=options.optimization.new_optimizer(task.module, stage.learning_rate),
             loss_function=stage.loss,
@@ -125,28 +131,31 @@ class StageTrainer(SupervisedTrainer):
             amp_kwargs={"enabled": False},
             decollate=False,
             optim_set_to_none=True,
-            accumulation_steps=stage.batch_size // micro,
+            accumulation_steps=len(own) // micro,
         )
-        self.stage, self.monitor, self.losses = stage, monitor, list[float]()
+        self.stage, self.monitor, self.losses, self.first_crops = stage, monitor, list[float](), own[::micro]
         monitor.attach(self, self.optimizer)
 
         self.add_event_handler(Events.ITERATION_STARTED, self._begin_step)
         self.add_event_handler(IterationEvents.LOSS_COMPLETED, self._check_loss)
-        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._check_gradients)
+        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._finish_gradients)
         self.add_event_handler(Events.ITERATION_COMPLETED(every=self.accumulation_steps), self._end_step)
 
     def _begin_step(self) -> None:
         if not self.losses:
             self.optimizer.param_groups[0]["lr"] = self.stage.learning_rate * self.monitor.begin_step()
+        self.monitor.seed(self.first_crops[len(self.losses)])
 
     def _check_loss(self) -> None:
-        self.losses.append(self.state.output["loss"].item())
+        self.losses.append(distributed.averaged(self.state.output["loss"]).item())
         self.monitor.check_loss(self.losses[-1])
 
-    def _check_gradients(self) -> None:
+    def _finish_gradients(self) -> None:
+        if len(self.losses) < self.accumulation_steps:
+            return
+        distributed.average_gradients(self.network)
         # In float16 an overflow is routine, and the scaler skips that update.
-        is_last = len(self.losses) == self.accumulation_steps
-        if is_last and not self.amp and not gradient_norm(self.network).isfinite():
+        if not self.amp and not gradient_norm(self.network).isfinite():
             self.monitor.stop("gradient")
 
     def _end_step(self) -> None:

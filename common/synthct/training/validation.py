@@ -9,8 +9,9 @@ import torch
 from ignite.engine import Engine, Events
 from monai.inferers import Inferer
 
+from synthct import distributed
 from synthct.ignite_metrics import MaskedMetric
-from synthct.prediction import Predictor
+from synthct.predictor import Predictor
 from synthct.slicing import Slicing
 from synthct.training.cache import CachedCase
 from synthct.training.crops import Crop
@@ -23,23 +24,34 @@ Output = dict[str, torch.Tensor]
 
 
 class Validator(Engine):
-    """Runs ``process`` on each item. That gives ``image``, ``pred``, ``label`` and ``mask``, as ``(1, I, J, K)``."""
+    """Runs ``process`` on each item. That gives ``image``, ``pred``, ``label`` and ``mask``, as ``(1, I, J, K)``.
+
+    Several processes share the items, and Ignite adds up their metrics.
+    """
 
     def __init__(
         self, process: Callable[[Any], Output], items: Sequence[Any], metrics: Sequence[str], profile: str
     ) -> None:
         super().__init__(lambda _, item: process(item))
-        self.items = items
+        self.items = distributed.own_items(items)
         self.picture = torch.empty(0)
-        for name in metrics:
-            MaskedMetric(name, profile).attach(self, name)
-        MaskedMetric("mae", profile, lambda out: (out["image"], out["label"], out["mask"])).attach(self, "input_mae")
+        self.metrics = {name: MaskedMetric(name, profile) for name in metrics}
+        self.metrics["input_mae"] = MaskedMetric("mae", profile, lambda out: (out["image"], out["label"], out["mask"]))
+        for metric in self.metrics.values():
+            self.add_event_handler(Events.ITERATION_COMPLETED, metric.iteration_completed)
         self.add_event_handler(Events.ITERATION_COMPLETED, self._draw)
 
     def scores(self) -> dict[str, float]:
+        for metric in self.metrics.values():
+            metric.reset()
         with torch.no_grad():
-            metrics = self.run(self.items, max_epochs=1, epoch_length=len(self.items)).metrics
-        return {name: value for name, value in metrics.items() if name != "ssim" or not math.isnan(value)}
+            distributed.shared_out(self._run_own, range(distributed.size()))
+        scores = {name: float(metric.compute()) for name, metric in self.metrics.items()}
+        return {name: value for name, value in scores.items() if name != "ssim" or not math.isnan(value)}
+
+    def _run_own(self, _: int) -> None:
+        if self.items:
+            self.run(self.items, max_epochs=1, epoch_length=len(self.items))
 
     def _draw(self) -> None:
         """The first case's middle slice: input, output and target side by side, in 0..1."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from monai.config import KeysCollection
-from monai.transforms import MapTransform, ScaleIntensityRanged
+from monai.transforms import MapTransform, ScaleIntensityRanged, Transform
 
 from synthct.calibration import to_hu
 from synthct.transforms.tensors import Data, as_axial, in_order_of
@@ -39,3 +39,10 @@ class RestoreHUd(ScaleIntensityRanged):
 
     def __init__(self, keys: KeysCollection, window_hu: Sequence[float]) -> None:
         super().__init__(keys, 0.0, 1.0, window_hu[0], window_hu[1], clip=True)
+
+
+class KeepFloatd(Transform):
+    """Tell MONAI Label that the result is in floating point. It would write HU as bytes, like a segmentation."""
+
+    def __call__(self, data: Data) -> Data:
+        return {**data, "result_dtype": "float32"}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from monai.transforms import BorderPadd, Compose, ConcatItemsd, DivisiblePadd, Invertd, SpatialPadd, Transform
 
 from synthct.slicing import Slicing
+from synthct.transforms.intensity import KeepFloatd
 from synthct.transforms.resample import FromSlicesd, ToSlicesd
 
 BORDER_PIXELS = 2
@@ -34,5 +35,6 @@ def postprocessing(slicing: Slicing, preprocessing: Compose) -> Compose:
             ConcatItemsd(("pred", "image", "share"), "pred"),
             Invertd("pred", preprocessing, orig_keys="image", nearest_interp=False),
             FromSlicesd(slicing),
+            KeepFloatd(),
         ]
     )

@@ -41,6 +41,7 @@ class SaveScand(MapTransform):
         ensemble: How they were combined, if there is more than one prediction.
         site_file: The site's equipment attributes and acceptances.
         patient_id: Like the next two, for a source that does not state it.
+        overwrite: Replace an earlier result. A dictionary's own ``overwrite`` allows that too.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class SaveScand(MapTransform):
 
     def __call__(self, data: Data) -> Data:
         output, scan = Path(data["output"]), as_scan(data[self.keys[0]])
-        check_destination(output, self.overwrite)
+        check_destination(output, self.overwrite or data.get("overwrite", False))
         view_file, report_dir, qa = view_mask_path(output), report_path(output), data.get("qa")
         is_series, is_partial = output_format(output) == DICOM, bool(data.get("truncation") or data.get("completion"))
         is_withheld = is_series and qa is not None and qa.verdict == FAIL

@@ -1,24 +1,19 @@
 """How this bundle reads a CBCT."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from monai.inferers import Inferer
 from monai.transforms import Compose
 
 from synthct.checks import check_number
 from synthct.model import Model
-from synthct.prediction import Predictor
+from synthct.predictor import Predictor
 from synthct.slicing import Slicing
 from synthct.transforms.load import LoadCounterpartd
 from synthct.transforms.outline import FillOutsided, MarkComparabled
 from synthct.transforms.pipeline import to_slices
 from synthct.transforms.reading import outlining, source_reading
 from synthct.transforms.register import RegisterCTd
-
-
-def bundle_root() -> Path:
-    return Path(__file__).resolve().parents[2]
 
 
 def reading(air_value: float | None = None, min_quality: float | None = None) -> Compose:

@@ -12,6 +12,7 @@ from scripts.mr2ct.discriminators import PatchDiscriminator
 from scripts.mr2ct.game import Turn
 from scripts.mr2ct.physics import Physics
 from scripts.mr2ct.sampling import Batch
+from synthct.distributed import own_part, whole_batch
 
 POOL = 50
 
@@ -28,8 +29,8 @@ class Pool(nn.Module):
         self.register_buffer("count", torch.tensor(0))
 
     def forward(self, made: torch.Tensor) -> torch.Tensor:
-        """Once the pool is full, half of the images are exchanged for earlier ones."""
-        result = made.detach().float().clone()
+        """Once the pool is full, half of the images are exchanged for earlier ones. All processes keep one pool."""
+        result = whole_batch(made.detach().float()).clone()
         for index, image in enumerate(result.clone()):
             if self.count < POOL:
                 self.images[self.count] = image
@@ -38,7 +39,7 @@ class Pool(nn.Module):
                 slot = int(torch.randint(POOL, ()))
                 result[index] = self.images[slot]
                 self.images[slot] = image
-        return result
+        return result[own_part(len(result))]
 
 
 class Cycling(Unpaired):

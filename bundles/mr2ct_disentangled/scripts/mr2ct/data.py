@@ -10,6 +10,7 @@ import numpy as np
 from scripts.mr2ct.coverage import Coverage
 from scripts.mr2ct.sources import find_sources
 from scripts.mr2ct.volumes import Volume, cache_volumes
+from synthct.distributed import by_leader
 from synthct.errors import Refusal
 from synthct.slicing import CubicSlicing
 from synthct.training.data import Cohort, counted
@@ -70,7 +71,7 @@ class MrData(Cohort):
                 side += [source for source in cases if source.is_paired]
         volumes = _aligned(cache_volumes(run.path / CACHE, sides[0] + sides[1], slicing), slicing.spacing_mm)
         train, validation = volumes[: len(sides[0])], volumes[len(sides[0]) :]
-        run.keep_split(describe(split))
+        by_leader(lambda: run.keep_split(describe(split)))
 
         shared = {s.name for s in split.train} & {s.name for s in split.validation}
         train = [_slab(v, slicing.spacing_mm, False) if v.is_paired and v.name in shared else v for v in train]

@@ -108,7 +108,8 @@ class Disentangled(Translator):
         return own.generator(self.shared_generator(self.shared_geometry(own.geometry(image))), own.appearance(image))
 
     def to_ct(self, mr: torch.Tensor, code: int = 0) -> torch.Tensor:
-        if not self.training and bool(self.code_count <= code):
+        is_exporting = not torch.jit.is_scripting() and torch.compiler.is_compiling()  # it cannot branch on a value
+        if not (self.training or is_exporting) and bool(self.code_count <= code):
             raise RuntimeError("This network has no CT appearance code, so it cannot make a CT. Train it first.")
         geometry = self.shared_geometry(self.mr.geometry(mr))
         return self.ct.generator(self.shared_generator(geometry), self.ct_codes[code][None])

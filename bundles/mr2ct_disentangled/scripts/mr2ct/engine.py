@@ -8,6 +8,7 @@ from ignite.engine import Engine
 
 from scripts.mr2ct.game import Game
 from scripts.mr2ct.sampling import Batch, Samples
+from synthct import distributed
 from synthct.training.monitor import Monitor
 from synthct.training.optimization import gradient_norm
 
@@ -31,9 +32,9 @@ class GameTrainer(Engine):
             torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16),
         )
         monitor.attach(self, self.optimizers)
-        remaining = range(monitor.checkpoint.step * stage.batch_size, len(samples))
-        self.set_data(options.loader(samples, stage.batch_size, remaining))
-        self.state.epoch_length = len(remaining) // stage.batch_size
+        remaining = range(monitor.checkpoint.step, monitor.task.steps)
+        self.set_data(options.loader(samples, remaining, stage.batch_size, stage.batch_size // distributed.size()))
+        self.state.epoch_length = len(remaining)
 
     def _step(self, batch: Batch) -> dict[str, float]:
         rate, scaler = self.rate * self.monitor.begin_step(), self.optimizers.scaler
@@ -44,13 +45,13 @@ class GameTrainer(Engine):
                 turn = next(turns, None)
             if turn is None:
                 break
-            total = torch.stack([term.float() for term in turn.losses.values()]).sum()
-            value = total.item()
-            self.monitor.check_loss(value, before_updates=not losses)
-            losses |= {name: term.item() for name, term in turn.losses.items()}
+            terms = torch.stack([term.float() for term in turn.losses.values()])
+            values = distributed.averaged(terms).tolist()
+            self.monitor.check_loss(sum(values), before_updates=not losses)
+            losses |= zip(turn.losses, values, strict=True)
             if "translator" in turn.players:
-                losses["loss"] = value
-            scaler.scale(total).backward()
+                losses["loss"] = sum(values)
+            scaler.scale(terms.sum()).backward()
             for name in turn.players:
                 self._update(name, rate)
         scaler.update()
@@ -62,6 +63,7 @@ class GameTrainer(Engine):
     def _update(self, name: str, rate: float) -> None:
         player, optimizer, scaler = self.players[name], self.optimizers.by_player[name], self.optimizers.scaler
         optimizer.param_groups[0]["lr"] = rate * player.rate_share
+        distributed.average_gradients(player.module)
         scaler.unscale_(optimizer)
         norm = gradient_norm(player.module)
         if not scaler.is_enabled() and not norm.isfinite():  # otherwise it is routine, and the update is skipped

@@ -13,6 +13,7 @@ from scripts.mr2ct.disentangled import Disentangled
 from scripts.mr2ct.sampling import Batch
 from scripts.mr2ct.sequences import Rescanning
 from scripts.mr2ct.translator import Translator, to_hu
+from synthct.distributed import averaged
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class PairedL1(Game):
             self.translator.ct_codes, self.translator.code_count = self.network.ct_codes, self.network.code_count
             code = int(torch.randint(int(self.network.code_count), ()))
         error = self.error(self.translator.to_ct(mr, code), ct) * batch["counted"]
-        yield Turn(("translator",), {"l1": error.sum() / batch["counted"].sum().clamp(min=1)})
+        yield Turn(("translator",), {"l1": error.sum() / averaged(batch["counted"].sum()).clamp(min=1)})
 
     def error(self, made: torch.Tensor, ct: torch.Tensor) -> torch.Tensor:
         return (made - ct).abs()

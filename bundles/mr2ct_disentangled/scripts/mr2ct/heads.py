@@ -10,6 +10,7 @@ from scripts.mr2ct.data import only_cts, only_mrs
 from scripts.mr2ct.sequences import DEEPEST_MM, T1
 from scripts.mr2ct.translator import to_hu
 from scripts.mr2ct.volumes import BODY, IMAGE, NEAR, Volume, cavities_of
+from synthct.distributed import shared_out
 from synthct.errors import Refusal
 from synthct.files import written_whole
 from synthct.training.cache import FULL_SCALE, packed
@@ -25,7 +26,7 @@ def head_pairs(
 ) -> list[Volume]:
     """About as many of each kind. A CT's pair has a blank MR, which is drawn for each crop."""
     mrs, cts = (
-        [pair for volume in chosen(volumes) if (pair := _pair(volume, translate, spacing_mm))]
+        [pair for pair in shared_out(lambda volume: _pair(volume, translate, spacing_mm), chosen(volumes)) if pair]
         for chosen in (only_mrs, only_cts)
     )
     if not cts:

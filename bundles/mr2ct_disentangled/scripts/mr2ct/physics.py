@@ -71,7 +71,7 @@ class Physics:
         between, field = draws.between, draws.field
         bone_from = between(100, 400)
         void = ramp(hu, bone_from, bone_from + between(300, 1100)) + ramp(hu, -150, between(-950, -550))
-        noise = (between(0.02, 0.14) * (0.5 * field(4)).exp() * (1 + 0.35 * torch.randn_like(hu))).abs()
+        noise = (between(0.02, 0.14) * (0.5 * field(4)).exp() * (1 + 0.35 * draws.normal())).abs()
         marrow = (hu > 0) * ramp(hu, 1600, 700) * between(0, 0.45) * (field(10) + 0.3 * field(2)).clamp(0, 1.5)
         # A CT hardly shows fluid, so the made MR lacks the dark eyes and cisterns that must not pass for bone.
         fluid = ramp(field(12), (level := between(0.5, 2.0)), level + 0.15) * ((hu > -10) & (hu < 60))
@@ -79,5 +79,5 @@ class Physics:
         seen = torch.lerp(tissue, noise + marrow, void).clamp(min=0)
         seen = torch.lerp(seen, F.avg_pool2d(seen, 3, 1, 1), between(-0.8, 0.8).clamp(min=0))
         seen = seen ** between(0.85, 1.3) * between(0.65, 1.15) * (0.2 * field(48)).exp()
-        seen = seen + between(0, 0.025) * torch.randn_like(hu)
+        seen = seen + between(0, 0.025) * draws.normal()
         return 2 * seen.clamp(0, 1) * batch["ct_body"] - 1

@@ -1,7 +1,6 @@
 """How this bundle reads an MR, and how its result gets back."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from monai.transforms import Compose, Transform
@@ -11,16 +10,12 @@ from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.inferer import PlanesInferer
 from synthct.model import Model
-from synthct.prediction import Predictor
+from synthct.predictor import Predictor
 from synthct.slicing import CubicSlicing
 from synthct.transforms.cubes import FromCubesd, NormalizeMRd, ToCubesd
-from synthct.transforms.intensity import RestoreHUd
+from synthct.transforms.intensity import KeepFloatd, RestoreHUd
 from synthct.transforms.outline import FillOutsided
 from synthct.transforms.reading import source_reading
-
-
-def bundle_root() -> Path:
-    return Path(__file__).resolve().parents[2]
 
 
 def reading() -> Compose:
@@ -35,7 +30,7 @@ def preprocessing(slicing: CubicSlicing) -> Compose:
 
 def postprocessing(slicing: CubicSlicing) -> Compose:
     """The network's output at ``pred`` to float32 HU on the MR's own grid, with air outside ``mask``."""
-    return Compose([FromCubesd(), RestoreHUd("pred", slicing.window_hu), FillOutsided("pred", "mask")])
+    return Compose([FromCubesd(), RestoreHUd("pred", slicing.window_hu), FillOutsided("pred", "mask"), KeepFloatd()])
 
 
 def trained_network(model: Model) -> torch.nn.Module:

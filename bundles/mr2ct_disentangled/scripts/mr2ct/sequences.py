@@ -55,7 +55,7 @@ class Rescanning:
         """What an ideal scanner would show. The brightest tissue is at about 1."""
         hu, depth, real = to_hu(batch["ct"]), batch["depth"] * DEEPEST_MM, batch["mr"]
         is_real, levels = real.amax((2, 3), keepdim=True) > 0, real.new_tensor(self.sequences)
-        levels = levels[torch.randint(len(levels), (len(real),))] * (0.14 * torch.randn(len(real), 5).to(real)).exp()
+        levels = levels[draws.index(len(levels))] * (0.14 * draws.normal(5)).exp()
         fluid, grey, white, muscle, fat = (levels / levels.amax(1, keepdim=True)).T[..., None, None, None]
 
         t1 = torch.where(is_real, real, self._drawn_tissues(hu, depth, draws))
@@ -96,7 +96,7 @@ class Rescanning:
         signal = signal.clamp(min=0) ** draws.between(0.85, 1.2) * draws.between(0.8, 1.4)
         signal = signal * (draws.between(0, 0.35) * self._field(draws, 90)).exp()
         noise = draws.between(0, 0.25) ** 2
-        signal = torch.hypot(signal + noise * torch.randn_like(signal), noise * torch.randn_like(signal))
+        signal = torch.hypot(signal + noise * draws.normal(), noise * draws.normal())
         kind, thick_mm, coarse_mm = draws.between(0, 1), draws.between(3, 7), draws.between(0, 4)
         rows, columns = (
             self._slicing(side, torch.where(is_thick, thick_mm, coarse_mm * (kind > 0.8)), draws)

@@ -1,6 +1,6 @@
 """Scoring a translator during training, on whole slices at the model's spacing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from scripts.mr2ct.disentangled import STORED_CODES, Disentangled
 from scripts.mr2ct.translator import to_hu
 from scripts.mr2ct.volumes import BODY, COUNTED, IMAGE, LABEL, Volume
 from synthct import plausibility
+from synthct.distributed import shared_out
 from synthct.inferer import NonFiniteOutput
 from synthct.training.stage import Scores, Task
 from synthct.training.validation import PICTURE_HU, thinned
@@ -50,6 +51,14 @@ class Validator:
             raise NonFiniteOutput
         return output[0, 0].cpu().numpy()
 
+    def outputs(
+        self, function: Callable[[np.ndarray], np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, tuple[slice, ...], np.ndarray]]:
+        """The validation's ``cuts``, each with what ``function`` makes of it. Several processes share that work."""
+        planes = list(cuts(self.task.validation))
+        for (plane, part), output in zip(planes, shared_out(lambda cut: function(cut[0]), planes), strict=True):
+            yield plane, part, output
+
     def translate(self, plane: np.ndarray) -> np.ndarray:
         return to_hu(self.array(self.network(self.tensor(plane[IMAGE]))))
 
@@ -83,11 +92,13 @@ class Validator:
 class ReconstructionValidator(Validator):
     """The error of drawing the held-out MRs again, as a share of their range."""
 
+    def redraw(self, plane: np.ndarray) -> np.ndarray:
+        return self.array(self.network.redraw("mr", 2 * self.padded(plane) - 1))[: plane.shape[1], : plane.shape[2]]
+
     def measure(self) -> Scores:
         errors, blank, rows = [], [], []
-        for plane, _ in cuts(self.task.validation):
+        for plane, _, again in self.outputs(self.redraw):
             mr, inside = plane[IMAGE], plane[BODY] > 0.5
-            again = self.array(self.network.redraw("mr", 2 * self.padded(plane) - 1))[: mr.shape[0], : mr.shape[1]]
             errors.append(np.abs((again + 1) / 2 - mr)[inside])
             blank.append(np.abs(mr[inside] - np.median(mr[inside])))
             rows.append([mr, np.interp(again, (-1, 1), PICTURE_HU)])
@@ -107,8 +118,8 @@ class PlausibilityValidator(Validator):
     def measure(self) -> Scores:
         self.store_codes()
         slices = [
-            plausibility.Translation(plane[IMAGE][part], self.translate(plane)[part], plane[BODY][part] > 0.5)
-            for plane, part in cuts(self.task.validation)
+            plausibility.Translation(plane[IMAGE][part], hu[part], plane[BODY][part] > 0.5)
+            for plane, part, hu in self.outputs(self.translate)
         ]
         self.show([(one.mr, one.hu) for one in slices])
         return plausibility.measure(slices, self.ct_shares, self.spacing_mm)
@@ -119,8 +130,8 @@ class PairValidator(Validator):
 
     def measure(self) -> Scores:
         errors, water, rows = [], [], []
-        for plane, _ in cuts(self.task.validation):
-            sct, ct, inside = self.translate(plane), to_hu(plane[LABEL]), plane[COUNTED] * plane[BODY] > 0.9
+        for plane, _, sct in self.outputs(self.translate):
+            ct, inside = to_hu(plane[LABEL]), plane[COUNTED] * plane[BODY] > 0.9
             errors.append(np.abs(sct - ct)[inside])
             water.append(np.abs(ct[inside]))
             rows.append([plane[IMAGE], sct, ct])

@@ -1,0 +1,1 @@
+"""MONAI Label and MONAI Deploy. Each needs packages of its own, and nothing else imports them."""

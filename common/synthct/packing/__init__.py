@@ -1,0 +1,1 @@
+"""A bundle as a zip that needs nothing of synthct's but itself."""
