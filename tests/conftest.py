@@ -1,16 +1,16 @@
 import functools
-import os
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 from hypothesis import settings
+from monai.bundle import ConfigWorkflow
 from safetensors.torch import save_file
 
 from mr_support import TINY_MR, small_head
 from scripts.cbct2ct.vgg import VGGFeatures
-from support import TINY, Outcome, small_phantom, write_model
+from support import BUNDLE, REAL_DATA, TINY, Outcome, small_phantom, write_model
 from synthct.cli import main
 from synthct.io.scans import read_scan, write_scan
 
@@ -40,10 +40,9 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def real_data():
-    folder = Path(os.environ.get("SYNTHCT_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
+    if not REAL_DATA.is_dir():
         pytest.skip(NO_DATA)
-    return folder
+    return REAL_DATA
 
 
 @pytest.fixture
@@ -59,6 +58,24 @@ def synthct(capfd, request):
         except SystemExit as stop:
             status = stop.code
         return Outcome(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def run_here(capfd):
+    """What ``python -m monai.bundle run`` does with one of the CBCT bundle's configs, in this process."""
+
+    def run(config, **settings):
+        settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
+        workflow = ConfigWorkflow(str(BUNDLE / "configs" / config), logging_file=False, workflow_type=None, **settings)
+        workflow.initialize()
+        capfd.readouterr()
+        try:
+            workflow.run()
+        except SystemExit as stop:
+            return Outcome(stop.code, *capfd.readouterr())
+        return Outcome(0, *capfd.readouterr())
 
     return run
 

@@ -1,6 +1,7 @@
 """What several test modules share."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from synthct.slicing import Slicing
 from synthct.training.report import Report
 
 BUNDLE = Path(__file__).parents[1] / "bundles" / "cbct2ct_mae_swinir"
+REAL_DATA = Path(os.environ.get("SYNTHCT_DATA", Path(__file__).parents[2] / "shared" / "data"))
 STAGES = ["pretrain", "finetune_l1", "finetune_mse", "finetune_perceptual"]
 TINY = {
     "spacing_mm": 8.0,

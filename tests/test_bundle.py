@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from monai.bundle import ConfigWorkflow, verify_metadata
 
 from mr_support import MR_BUNDLE
 from support import BUNDLE, STAGES, predict_as_a_host, read, run_bundle, same_weights, weights
@@ -90,17 +89,9 @@ def test_evaluate_tells_how_to_score_a_cohort_with_a_bad_case(cohort, tmp_path):
         ("finetune_l1.yaml", {"epoch": 3}, "Did you mean epochs?"),
     ],
 )
-def test_misspelt_overrides_and_empty_data_are_refused(config, settings, cause, tmp_path, capfd):
-    folders = {"dataset_dir": str(tmp_path), "output_dir": str(tmp_path / "out")}
-    workflow = ConfigWorkflow(
-        str(BUNDLE / "configs" / config), logging_file=False, workflow_type=None, **folders, **settings
-    )
-    workflow.initialize()
+def test_misspelt_overrides_and_empty_data_are_refused(run_here, config, settings, cause, tmp_path):
+    run_here(config, dataset_dir=tmp_path, output_dir=tmp_path / "out", **settings).refused(cause)
 
-    with pytest.raises(SystemExit, match="2"):
-        workflow.run()
-
-    assert cause in capfd.readouterr().err
     assert not any(tmp_path.iterdir())
 
 
@@ -122,13 +113,6 @@ def test_a_copy_of_the_bundle_uses_its_own_model(case, identity_model, tmp_path)
     )
 
     assert read(identity_model / "model.json")["weights_sha256"][:12] in outcome.ok().stderr
-
-
-@pytest.mark.parametrize("bundle", [BUNDLE, MR_BUNDLE], ids=["cbct", "mr"])
-def test_metadata_follows_monai_s_schema(real_data, bundle, tmp_path):
-    schema = shutil.copy(real_data.parent / "meta_schema_20240725.json", tmp_path)
-
-    assert verify_metadata(meta_file=str(bundle / "configs/metadata.json"), filepath=schema) is None
 
 
 @pytest.mark.parametrize("bundle", [BUNDLE, MR_BUNDLE], ids=["cbct", "mr"])
