@@ -80,7 +80,7 @@ def main() -> None:
         if "ct" in files:
             goods.append(("true CT", path, modality, data, [], read_scan(files["ct"]).oriented()))
         if arguments.model:
-            made = jobs.predictor(modality, [arguments.model], "weighted", {})({"image": source})
+            made = jobs.component("predictor", modality, [arguments.model], "weighted", {})({"image": source})
             models = [find_model(arguments.model, modality)[1]]
             goods.append(("result", path, modality, made, models, as_scan(made["pred"]).oriented()))
 

@@ -19,3 +19,10 @@ class ExactConv2d(nn.Conv2d):
 def conv_kind(inputs: int, outputs: int) -> Callable[..., nn.Conv2d]:
     """A single channel is an image."""
     return ExactConv2d if 1 in (inputs, outputs) else nn.Conv2d
+
+
+def is_recording() -> bool:
+    """Whether this call is being traced or exported. A loop would then be fixed for this input's size."""
+    if not torch.jit.is_scripting():
+        return torch.jit.is_tracing() or torch.compiler.is_compiling()
+    return False

@@ -29,7 +29,6 @@ def serve(studies: Path | None, port: int, models: Sequence[Path], method: str, 
         folder = (studies or app / "studies").resolve()
         conf = json.dumps({"models": list(models), "method": method, "settings": settings}, default=str)
         os.environ |= {  # Label reads them when it is imported
-            "MONAI_LABEL_CORS_ORIGINS": json.dumps([f"http://{HOST}:{port}"]),
             "MONAI_LABEL_SESSION_PATH": str(app / "sessions"),
             "MONAI_LABEL_DATASTORE_FILE_EXT": json.dumps(["*.nii.gz", "*.nii", "*.nrrd", "*.mha"]),
         }
@@ -39,6 +38,7 @@ def serve(studies: Path | None, port: int, models: Sequence[Path], method: str, 
             from monailabel.main import Main
             from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+        server.user_middleware.clear()  # its only one lets any site's pages read the answers
         server.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
         app_instance(str(app), str(folder), {"synthct": conf})  # now, so that a bad model is refused in plain words
         logger.info(f"MONAI Label is starting at http://{HOST}:{port}. Ctrl-C stops it.")

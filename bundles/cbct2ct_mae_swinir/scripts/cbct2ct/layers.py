@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from synthct.devices import packable_types
-from synthct.layers import conv_kind
+from synthct.layers import conv_kind, is_recording
 
 
 class Dense(NamedTuple):
@@ -29,7 +29,7 @@ def ready(weight: torch.Tensor, bias: torch.Tensor) -> Dense:
     """For many calls: in the precision of the moment and, for a CPU's prediction, in oneDNN's own layout."""
     weight, bias = weight.to(working_type(weight)), bias.to(working_type(bias))
     if not torch.jit.is_scripting():
-        is_predicting = not (torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling())
+        is_predicting = not (torch.is_grad_enabled() or is_recording())
         if is_predicting and weight.is_cpu and weight.dtype in packable_types():
             weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 4096)
     return Dense(weight, bias)

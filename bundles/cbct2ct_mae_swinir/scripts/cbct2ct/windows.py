@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import torch
 
+from synthct.layers import is_recording
+
 WINDOW = 8
 VALUES_PER_THREAD = 400_000  # tokens times width: fewer cost more calls, and more leave the cache
 
@@ -28,6 +30,10 @@ def chunks_of(tokens: torch.Tensor, shifted: bool, side: int = WINDOW) -> list[C
     places = places.roll([-shift, -shift], [1, 2]).reshape(batch, height // side, side, width // side, side)
     places = places.transpose(2, 3).flatten(3)
 
+    if is_recording():
+        windows = places.flatten(0, 2)
+        return [Chunk(windows, _wrap_mask(windows, height, width, shift) if shifted else None)]
+
     size = places.numel()
     if not torch.jit.is_scripting() and tokens.is_cpu:
         size = torch.get_num_threads() * max(1, VALUES_PER_THREAD // (side * side * channels))
@@ -44,5 +50,6 @@ def chunks_of(tokens: torch.Tensor, shifted: bool, side: int = WINDOW) -> list[C
 
 def _wrap_mask(places: torch.Tensor, height: int, width: int, shift: int) -> torch.Tensor:
     """−100 between tokens that only the shift made neighbours."""
-    region = (2 * (places // width % height < shift) + (places % width < shift))[:, None]
+    rows = places // width  # ONNX's exporter has no % for a size that is free
+    region = (2 * (rows - rows // height * height < shift) + (places - rows * width < shift))[:, None]
     return (region[..., None] != region[..., None, :]) * -100.0

@@ -6,6 +6,7 @@ from torch import nn
 from scripts.mr2ct.layers import Residual, conv, initialise, norm
 from scripts.mr2ct.similarity import GeometrySimilarity
 from scripts.mr2ct.translator import Translator
+from synthct.layers import is_recording
 
 CODE = 8  # values in an appearance code
 STORED_CODES = 8  # of single training CTs, beside their mean
@@ -108,8 +109,7 @@ class Disentangled(Translator):
         return own.generator(self.shared_generator(self.shared_geometry(own.geometry(image))), own.appearance(image))
 
     def to_ct(self, mr: torch.Tensor, code: int = 0) -> torch.Tensor:
-        is_exporting = not torch.jit.is_scripting() and torch.compiler.is_compiling()  # it cannot branch on a value
-        if not (self.training or is_exporting) and bool(self.code_count <= code):
+        if not (self.training or is_recording()) and bool(self.code_count <= code):
             raise RuntimeError("This network has no CT appearance code, so it cannot make a CT. Train it first.")
         geometry = self.shared_geometry(self.mr.geometry(mr))
         return self.ct.generator(self.shared_generator(geometry), self.ct_codes[code][None])

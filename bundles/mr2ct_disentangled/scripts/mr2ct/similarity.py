@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from synthct.layers import is_recording
+
 
 class GeometrySimilarity(nn.Module):
     """Mixes into each position the features of the positions that resemble it, across the whole slice.
@@ -26,7 +28,7 @@ class GeometrySimilarity(nn.Module):
             _tokens(self.beta(features)),
             _tokens(self.gamma(features)),
         )
-        if features.is_cpu:  # whose fused kernel needs keys as wide as values, and so twice the work
+        if features.is_cpu and not is_recording():  # its fused kernel needs keys as wide as values, and so twice the work
             context = torch.empty_like(values)
             for first in range(0, queries.shape[2], self.at_once):
                 last = first + self.at_once
