@@ -109,7 +109,8 @@ def predict_as_a_host(bundle, path):
     preprocessing, network, inferer, postprocessing = map(workflow.parser.get_parsed_content, ids)
     batch = list_data_collate([preprocessing({"image": str(path)})])
     batch["pred"] = inferer(batch["image"], network)
-    return postprocessing(decollate_batch(batch)[0])["pred"][0].numpy(), network
+    result = postprocessing(decollate_batch(batch)[0])
+    return result["pred"][0].numpy().astype(result.get("result_dtype", "uint8")), network  # as Label's own app does
 
 
 @contextmanager

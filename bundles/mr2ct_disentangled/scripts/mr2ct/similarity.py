@@ -28,7 +28,9 @@ class GeometrySimilarity(nn.Module):
             _tokens(self.beta(features)),
             _tokens(self.gamma(features)),
         )
-        if features.is_cpu and not is_recording():  # its fused kernel needs keys as wide as values, and so twice the work
+        if (
+            features.is_cpu and not is_recording()
+        ):  # its fused kernel needs keys as wide as values, and so twice the work
             context = torch.empty_like(values)
             for first in range(0, queries.shape[2], self.at_once):
                 last = first + self.at_once
