@@ -3,7 +3,6 @@
 Every process must make the same calls in the same order. The first is the leader, which alone writes a run's files.
 """
 
-import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -40,8 +39,6 @@ def joined(device: str) -> Iterator[None]:
         return
     os.environ.pop("SLURM_JOB_ID", None)  # Ignite would take Slurm's ranks, and those count the launchers
     idist.initialize(_backend(device), timeout=LONGEST_WAIT)
-    if not is_leader():
-        logging.getLogger("synthct").setLevel(logging.WARNING)
     try:
         yield
     except SynthctError:

@@ -7,13 +7,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
+from synthct.launch import is_follower
+
 
 def log_to_stderr() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a file or a pipe has a code page without − or γ
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("synthct")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.WARNING if is_follower() else logging.INFO)
     logger.propagate = False
 
 

@@ -1,5 +1,6 @@
 """MetaImage and NRRD, through SimpleITK."""
 
+import locale
 import os
 import re
 import sys
@@ -19,6 +20,18 @@ from synthct.io.limits import check_affine, check_shape
 HEADER_BYTES = 1 << 20
 
 
+@contextmanager
+def _any_letters_in_paths() -> Iterator[None]:
+    """ITK hands the C library a path in UTF-8, which Windows takes for its own code page unless it is told."""
+    before = locale.setlocale(locale.LC_CTYPE)
+    locale.setlocale(locale.LC_CTYPE, ".UTF8" if sys.platform == "win32" else before)
+    try:
+        yield
+    finally:
+        locale.setlocale(locale.LC_CTYPE, before)
+
+
+@_any_letters_in_paths()
 def read(path: Path) -> Scan:
     is_metaimage = scan_suffix(path) in METAIMAGE
     reader = sitk.ImageFileReader()
@@ -75,6 +88,7 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         raise Refusal(f"{path} is cut short, damaged or lacks its data file. Copy or export it again.")
 
 
+@_any_letters_in_paths()
 def write(path: Path, scan: Scan) -> None:
     affine = LPS_TO_RAS @ scan.affine
     image = sitk.GetImageFromArray(scan.values.T)
