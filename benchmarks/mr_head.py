@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import outline_body
-from synthct.figures import draw_planes
+from synthct.anatomy.body import outline_body
+from synthct.anatomy.mr import filled, outline_mr, top_signal
 from synthct.geometry import Scan
 from synthct.io.formats import scan_stem
 from synthct.io.scans import read_scan
-from synthct.mr import filled, outline_mr, top_signal
+from synthct.report.figures import draw_planes
 
 VAULT_MM = 110  # below the top of the head
 

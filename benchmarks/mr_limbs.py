@@ -17,8 +17,8 @@ import numpy as np
 
 from synthct.cohort import Case, find_cases
 from synthct.io.scans import read_scan
-from synthct.metrics import score
-from synthct.profiles import PROFILES
+from synthct.scoring.metrics import score
+from synthct.scoring.profiles import PROFILES
 
 
 def synthct(*arguments: object) -> None:

@@ -19,10 +19,10 @@ from scipy import ndimage
 
 from mr_head import closed_share, vault_offsets_mm
 from synthct import jobs
-from synthct.ct import outline_ct
+from synthct.anatomy.ct import outline_ct
+from synthct.anatomy.mr import outline_mr, top_signal
 from synthct.geometry import Scan, cubic_grid, resample
 from synthct.io.scans import read_scan, write_scan
-from synthct.mr import outline_mr, top_signal
 from synthct.shipped import bundle_dir
 
 sys.path.append(str(bundle_dir("mr")))

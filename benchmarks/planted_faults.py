@@ -18,8 +18,8 @@ from monai.transforms import Compose
 from scipy import ndimage
 
 from synthct import jobs
-from synthct.body import outline_body
-from synthct.calibration import looks_like_ct
+from synthct.anatomy.body import outline_body
+from synthct.anatomy.calibration import looks_like_ct
 from synthct.cohort import find_cases
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan

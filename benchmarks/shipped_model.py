@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from synthct.anatomy.tissues import TISSUES_HU
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
-from synthct.metrics import score
-from synthct.phantom import draw_phantom
-from synthct.profiles import DEFAULT_PROFILE, PROFILES
-from synthct.tissues import TISSUES_HU
+from synthct.scoring.metrics import score
+from synthct.scoring.profiles import DEFAULT_PROFILE, PROFILES
+from synthct.simulation.phantom import draw_phantom
 
 
 def predict(scan: Scan, model: str | None) -> tuple[np.ndarray, float]:

@@ -15,13 +15,13 @@ import numpy as np
 from scipy import ndimage
 
 from catphan import centre_of
-from synthct.body import enclosing_circle
+from synthct.anatomy.body import enclosing_circle
+from synthct.anatomy.tissues import TISSUES_HU
 from synthct.geometry import Scan, cropped, resample
 from synthct.io.scans import read_scan
 from synthct.simulation.acquisition import Acquisition, draw_acquisition
 from synthct.simulation.case import simulate
 from synthct.simulation.subject import Subject
-from synthct.tissues import TISSUES_HU
 
 SLICES = 12
 BANDS_PER_MM = ((0.02, 0.1), (0.1, 0.25), (0.25, 0.5))

@@ -22,8 +22,8 @@ from contestants import Heat
 from measuring import processor, run_synthct
 from synthct.cohort import find_cases
 from synthct.devices import choose_device, has_bfloat16_units
-from synthct.phantom import draw_phantom
 from synthct.shipped import bundle_dir
+from synthct.simulation.phantom import draw_phantom
 from synthct.slicing import Slicing
 
 KEPT = Path(__file__).resolve().parents[1] / ".benchmarks"

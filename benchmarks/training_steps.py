@@ -15,7 +15,7 @@ import torch
 
 from measuring import processor, run_synthct
 from synthct.devices import choose_device
-from synthct.phantom import draw_head, draw_phantom
+from synthct.simulation.phantom import draw_head, draw_phantom
 
 # Modality, preset, network, stage, and steps on a CPU.
 RUNS = [

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from synthct.geometry import resample
-from synthct.phantom import draw_head
+from synthct.simulation.phantom import draw_head
 
 MR_BUNDLE = Path(__file__).parents[1] / "bundles" / "mr2ct_disentangled"
 TINY_MR = {

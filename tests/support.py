@@ -18,7 +18,7 @@ from scripts.cbct2ct.networks import build_network
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
 from synthct.model import save_model
-from synthct.phantom import draw_phantom
+from synthct.simulation.phantom import draw_phantom
 from synthct.slicing import Slicing
 from synthct.training.report import Report
 

@@ -3,12 +3,12 @@ import pytest
 from scipy import ndimage
 
 from support import ball, changed, positions_lps_mm
-from synthct.body import outline_body
-from synthct.calibration import to_hu
+from synthct.anatomy.body import outline_body
+from synthct.anatomy.calibration import to_hu
+from synthct.anatomy.pairs import moved_gas
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.pairs import moved_gas
-from synthct.phantom import draw_phantom
+from synthct.simulation.phantom import draw_phantom
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from planted_faults import planted
 from support import read, small_phantom, snapshot, write_model
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
-from synthct.phantom import draw_phantom
+from synthct.simulation.phantom import draw_phantom
 
 pytestmark = pytest.mark.checked
 

@@ -8,10 +8,10 @@ from scipy import ndimage
 
 from dicom_agreement import against_headers, read_with
 from dicom_support import assert_same, assert_valid, load, program
-from synthct.body import outline_body
+from synthct.anatomy.body import outline_body
+from synthct.anatomy.view import field_of_view, find_cut
 from synthct.geometry import LPS_TO_RAS, on_same_voxels
 from synthct.io.scans import read_scan
-from synthct.view import field_of_view, find_cut
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,5 @@
 import json
-import signal
+import os
 import socket
 import subprocess
 import sys
@@ -290,16 +290,16 @@ writer.write_series(pathlib.Path(sys.argv[1]), scan, about)
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("how", ["kill", "terminate"])
 def test_a_kill_leaves_no_slices(to_series, tmp_path, how):
     command = [sys.executable, "-c", STALLING_WRITER, tmp_path / "out"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as writer:
         assert writer.stdout.readline() == "stalled\n"
         to_series(tmp_path / "out").refused("Another process")
-        writer.send_signal(how)
+        getattr(writer, how)()
 
     assert not any(map(is_dicom, tmp_path.rglob("*")))
-    assert any(tmp_path.iterdir()) == (how == signal.SIGKILL)
+    assert any(tmp_path.iterdir()) == (how == "kill" or os.name == "nt")  # Windows only kills
     to_series(tmp_path / "out").ok()
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 

@@ -10,8 +10,8 @@ from ignite.engine import Engine
 
 from support import changed, read
 from synthct.geometry import Scan
-from synthct.ignite_metrics import MaskedMetric
 from synthct.io.scans import write_scan
+from synthct.scoring.ignite_metrics import MaskedMetric
 
 OFFICIAL = {
     "synthrad2023": {"mae": 135.844062, "psnr": 27.970920, "ssim": 0.902588},

@@ -12,7 +12,7 @@ from scripts.mr2ct.sequences import DEEPEST_MM, SEQUENCES, Rescanning
 from support import ctrl_c_at, read, same_weights, weights
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
-from synthct.phantom import draw_head
+from synthct.simulation.phantom import draw_head
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from synthct.cli import main
 from synthct.geometry import Scan, resample
 from synthct.io.scans import read_scan, write_scan
 from synthct.model import load_model, save_model
-from synthct.phantom import draw_head
+from synthct.simulation.phantom import draw_head
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,13 @@ from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from safetensors.torch import load_file
 
 from scripts.cbct2ct import vgg
+from scripts.cbct2ct.augment import RandDenseSpotd, RandGasPocketd
 from scripts.cbct2ct.losses import PerceptualLoss, masked_l1, masked_mse
 from scripts.cbct2ct.networks import build_network
 from scripts.cbct2ct.pretraining import HidePatchesd, MaskedAutoencoder
 from scripts.cbct2ct.stages import pair_augmentation
 from support import TINY_SWIN
 from synthct.slicing import Slicing
-from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd
 
 SLICING = Slicing(4.0, (-1024, 3071), 32)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from synthct import plausibility
-from synthct.phantom import draw_head
+from scripts.mr2ct import plausibility
+from synthct.simulation.phantom import draw_head
 
 
 @pytest.fixture(scope="module")

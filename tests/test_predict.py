@@ -7,10 +7,10 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from support import ball, changed, positions_lps_mm, write_model
-from synthct.ensemble import combine
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
-from synthct.phantom import draw_phantom
+from synthct.predicting.ensemble import combine
+from synthct.simulation.phantom import draw_phantom
 
 MARKER_LPS_MM = (-41, 13, 3)
 

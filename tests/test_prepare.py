@@ -14,8 +14,8 @@ from support import ball, changed, positions_lps_mm, read, small_phantom, snapsh
 from synthct.errors import Refusal
 from synthct.geometry import LPS_TO_RAS, Scan, cropped
 from synthct.io.scans import read_scan, write_scan
-from synthct.phantom import draw_head
 from synthct.preparation.face import face_on, find_brain
+from synthct.simulation.phantom import draw_head
 from synthct.warp import warp
 
 CENTRE = np.array([0, 0, 0, 1.0])

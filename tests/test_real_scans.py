@@ -7,7 +7,7 @@ from scipy import ndimage
 
 import catphan
 from mr_head import measure
-from synthct.calibration import looks_like_ct
+from synthct.anatomy.calibration import looks_like_ct
 from synthct.geometry import Scan, cropped
 from synthct.io.scans import read_scan
 

@@ -7,15 +7,15 @@ import pytest
 import torch
 from scipy import ndimage
 
+from scripts.cbct2ct.imitate import RandImitateCBCTd, RandNarrowViewd
 from support import as_real, ball, changed, positions_lps_mm, read, snapshot
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
-from synthct.phantom import draw_phantom
 from synthct.simulation.acquisition import Acquisition, draw_acquisition
 from synthct.simulation.case import simulate
+from synthct.simulation.phantom import draw_phantom
 from synthct.simulation.subject import Subject
 from synthct.slicing import Slicing
-from synthct.transforms.imitate import RandImitateCBCTd, RandNarrowViewd
 
 IDEAL = Acquisition(view_mm=270)
 

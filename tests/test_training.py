@@ -140,7 +140,7 @@ def test_minutes_are_shared_among_all_stages(train, cohort, tmp_path, monkeypatc
     class Clock:
         now = 0.0
 
-        def monotonic(self):
+        def perf_counter(self):
             return self.now
 
     clock, end_step = Clock(), monitor.Monitor.end_step

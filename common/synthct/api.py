@@ -11,14 +11,14 @@ from typing import Literal
 from synthct import jobs, qa
 from synthct.checks import check_choice
 from synthct.errors import FailedCheck, Refusal, plain_errors
-from synthct.evaluation import score_files
 from synthct.geometry import Scan
 from synthct.io.destinations import check_report
 from synthct.io.scans import write_scan
 from synthct.model_files import find_model, modality_of
-from synthct.profiles import DEFAULT_PROFILE
 from synthct.qa.assessment import Assessment
 from synthct.qa.job import Check
+from synthct.scoring.evaluation import score_files
+from synthct.scoring.profiles import DEFAULT_PROFILE
 from synthct.shipped import BUNDLES
 from synthct.site import read_site
 from synthct.transforms.tensors import as_scan

@@ -175,7 +175,7 @@ def _table(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from synthct.evaluation import Evaluation
+    from synthct.scoring.evaluation import Evaluation
 
     Evaluation(
         arguments.sct,

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from synthct import jobs
-from synthct.calibration import to_hu
+from synthct.anatomy.calibration import to_hu
 from synthct.checks import check_choice
 from synthct.cohort import find_cases
 from synthct.errors import FailedCheck, Refusal
-from synthct.figures import draw_comparison, draw_planes
 from synthct.files import check_output
 from synthct.geometry import Scan
 from synthct.io.scans import read_counterpart, read_mask, read_scan
 from synthct.model_files import find_model, modality_of
-from synthct.phantom import Phantom, draw_head, draw_phantom
+from synthct.report.figures import draw_comparison, draw_planes
+from synthct.simulation.phantom import Phantom, draw_head, draw_phantom
 
 FOLDERS = {"cbct": ".", "mr": "head"}  # of the phantoms, within the demo's
 RESULTS = ("sct.nii.gz", "comparison.png", "sct_qa/report.html")

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from synthct import __version__
 from synthct.errors import Refusal
-from synthct.profiles import DEFAULT_PROFILE, PROFILES
+from synthct.scoring.profiles import DEFAULT_PROFILE, PROFILES
 from synthct.shipped import BUNDLES, NETWORKS
 
 MODALITIES = list(BUNDLES)

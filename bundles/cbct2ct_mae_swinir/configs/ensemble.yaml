@@ -5,14 +5,14 @@ model_dirs: null
 method: weighted  # or mean, or weighted_per_model
 
 models:
-  _target_: synthct.ensemble.load_models
+  _target_: synthct.predicting.ensemble.load_models
   folders: "@model_dirs"
   build_network: "@build_network"
   modality: cbct
   device: "@chosen_device"
 combination: "@method"
 predictor:
-  _target_: synthct.ensemble.EnsemblePredictor
+  _target_: synthct.predicting.ensemble.EnsemblePredictor
   reading: {_target_: scripts.cbct2ct.pipeline.reading, air_value: "@air_value", min_quality: "@min_quality"}
   members: {_target_: scripts.cbct2ct.pipeline.members, models: "@models", inferer: "@inferer"}
   method: "@method"

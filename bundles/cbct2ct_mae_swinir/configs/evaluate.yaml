@@ -7,7 +7,7 @@ profile: synthrad2023
 qa: false  # a bad result is to be scored like any other
 
 job:
-  _target_: synthct.evaluation.CohortEvaluation
+  _target_: synthct.scoring.evaluation.CohortEvaluation
   dataset_dir: "@dataset_dir"
   prediction_dir: "@prediction_dir"
   output_dir: "@output_dir"

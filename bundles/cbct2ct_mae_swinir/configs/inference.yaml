@@ -60,7 +60,7 @@ postprocessing:
   preprocessing: "@preprocessing"
 
 predictor:
-  _target_: synthct.uncertainty.MirroringPredictor
+  _target_: synthct.predicting.uncertainty.MirroringPredictor
   preprocessing: "@preprocessing"
   network: "@network_def"
   inferer: "@inferer"
@@ -83,7 +83,7 @@ saving:
   patient_position: "@patient_position"
   overwrite: "@overwrite"
 prediction:
-  _target_: synthct.prediction.Prediction
+  _target_: synthct.predicting.prediction.Prediction
   predictor: "@predictor"
   finishing: {_target_: synthct.transforms.view.CompleteFromCTd}
   checking: "@checking"

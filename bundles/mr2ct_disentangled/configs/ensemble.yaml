@@ -7,14 +7,14 @@ appearance_codes: null
 method: weighted  # or mean, or weighted_per_model
 
 models:
-  _target_: synthct.ensemble.load_models
+  _target_: synthct.predicting.ensemble.load_models
   folders: "@model_dirs"
   build_network: "@build_network"
   modality: mr
   device: "@chosen_device"
 combination: "$@method + (', %s codes' % @appearance_codes if @appearance_codes else '')"
 predictor:
-  _target_: synthct.ensemble.EnsemblePredictor
+  _target_: synthct.predicting.ensemble.EnsemblePredictor
   reading: {_target_: scripts.mr2ct.pipeline.reading}
   members:
     _target_: scripts.mr2ct.pipeline.members

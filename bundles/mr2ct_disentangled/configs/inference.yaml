@@ -53,7 +53,7 @@ postprocessing:
   slicing: "$@model.slicing"
 
 predictor:
-  _target_: synthct.uncertainty.MirroringPredictor
+  _target_: synthct.predicting.uncertainty.MirroringPredictor
   preprocessing: "@preprocessing"
   network: "@network_def"
   inferer: "@inferer"
@@ -76,7 +76,7 @@ saving:
   patient_position: "@patient_position"
   overwrite: "@overwrite"
 prediction:
-  _target_: synthct.prediction.Prediction
+  _target_: synthct.predicting.prediction.Prediction
   predictor: "@predictor"
   checking: "@checking"
   saving: "@saving"

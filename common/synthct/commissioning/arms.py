@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from synthct.body import widened
-from synthct.calibration import OUTSIDE_HU
-from synthct.completion import Voxel
+from synthct.anatomy.body import widened
+from synthct.anatomy.calibration import OUTSIDE_HU
+from synthct.anatomy.completion import Voxel
+from synthct.anatomy.mr import measured
+from synthct.anatomy.pairs import moved_gas
 from synthct.geometry import Scan, on_same_voxels
-from synthct.mr import measured
-from synthct.pairs import moved_gas
 from synthct.transforms.register import Region, RegisterCTd, examined
 from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
 from synthct.transforms.view import CompleteFromCTd

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import stats
 
+from synthct.anatomy.tissues import BONE_HU, TISSUES_HU, in_tissue
 from synthct.commissioning.arms import Arms
 from synthct.dose.paths import path_lengths_mm
 from synthct.dose.tables import Table
 from synthct.geometry import Scan, bounding_box
-from synthct.metrics import score
-from synthct.profiles import DEFAULT_PROFILE, PROFILES
-from synthct.tissues import BONE_HU, TISSUES_HU, in_tissue
+from synthct.scoring.metrics import score
+from synthct.scoring.profiles import DEFAULT_PROFILE, PROFILES
 from synthct.warp import warp
 
 Figures = dict[str, dict[str, float]]  # by arm

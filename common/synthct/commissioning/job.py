@@ -10,7 +10,7 @@ import numpy as np
 from monai.transforms import Compose
 
 from synthct import jobs, qa
-from synthct.calibration import OUTSIDE_HU
+from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.cohort import find_cases, find_synthetic
 from synthct.commissioning import judging
 from synthct.commissioning.acceptance import obstacles, recipe_of

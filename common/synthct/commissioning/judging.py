@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from synthct.tissues import TISSUES_HU
+from synthct.anatomy.tissues import TISSUES_HU
 from synthct.tolerances import Tolerances
 
 

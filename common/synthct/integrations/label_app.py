@@ -14,7 +14,7 @@ from synthct.errors import Refusal, plain_errors
 from synthct.io.formats import WRITABLE, file_format, scan_suffix
 from synthct.io.scans import write_scan
 from synthct.model_files import modality_of
-from synthct.prediction import Prediction
+from synthct.predicting.prediction import Prediction
 from synthct.shipped import BUNDLES
 from synthct.transforms.tensors import as_scan
 

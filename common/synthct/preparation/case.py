@@ -11,12 +11,12 @@ from synthct import __version__
 from synthct.checks import check_format_version
 from synthct.devices import respect_cpu_quota
 from synthct.errors import FailedCheck, Refusal, plain_errors
-from synthct.figures import draw_overlay
 from synthct.files import check_output_folder, folder_written_whole, read_json, write_json
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
 from synthct.preparation.places import RECORD
 from synthct.preparation.transforms import PAIR, pairing
+from synthct.report.figures import draw_overlay
 from synthct.transforms.load import locate
 from synthct.transforms.tensors import Data, as_scan
 

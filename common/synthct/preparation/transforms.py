@@ -6,10 +6,10 @@ import numpy as np
 from monai.transforms import Compose, MapTransform
 from scipy import ndimage
 
-from synthct.body import RIM_MM, outline_body, widened
-from synthct.calibration import AIR_HU
+from synthct.anatomy.body import RIM_MM, outline_body, widened
+from synthct.anatomy.calibration import AIR_HU
+from synthct.anatomy.mr import outline_mr
 from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, cropped
-from synthct.mr import outline_mr
 from synthct.preparation.face import face_on, find_brain
 from synthct.transforms.intensity import CorrectAirOffsetd
 from synthct.transforms.load import LoadScand

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import widened
+from synthct.anatomy.body import widened
+from synthct.anatomy.pairs import moved_gas
 from synthct.geometry import Scan
-from synthct.pairs import moved_gas
 from synthct.qa import FAIL, PASS, REVIEW, Finding
 from synthct.qa.edges import edge_agreement
 from synthct.qa.images import Images

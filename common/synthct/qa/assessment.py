@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from synthct import qa
+from synthct.anatomy.tissues import METAL_HU
 from synthct.dicom.origin import Origin
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
@@ -17,7 +18,6 @@ from synthct.qa.planning import check_planning_ct
 from synthct.report.files import made_with, write_report
 from synthct.report.viewer import Layer, viewer
 from synthct.slabs import slabs
-from synthct.tissues import METAL_HU
 from synthct.tolerances import Tolerances
 from synthct.transforms.tensors import Data, as_scan
 

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import outline_body, widened
-from synthct.calibration import OUTSIDE_HU
-from synthct.completion import Voxel
+from synthct.anatomy.body import outline_body, widened
+from synthct.anatomy.calibration import OUTSIDE_HU
+from synthct.anatomy.completion import Voxel
+from synthct.anatomy.mr import filled, measured, top_signal
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.mr import filled, measured, top_signal
 from synthct.qa.grid import Coarse
 from synthct.transforms.register import Region
 from synthct.transforms.tensors import Data, as_scan

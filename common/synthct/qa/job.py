@@ -10,7 +10,7 @@ import numpy as np
 from monai.data import MetaTensor
 from monai.transforms import Compose
 
-from synthct.calibration import looks_like_ct
+from synthct.anatomy.calibration import looks_like_ct
 from synthct.cohort import find_cases, find_synthetic, is_series
 from synthct.devices import respect_cpu_quota
 from synthct.dicom.origin import Origin

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
+from synthct.anatomy.tissues import GAS_HU, TISSUES_HU, in_tissue
 from synthct.dose.paths import path_lengths_mm
 from synthct.dose.tables import STOPPING_POWER
 from synthct.qa import FAIL, PASS, REVIEW, Finding
 from synthct.qa.images import Images
-from synthct.tissues import GAS_HU, TISSUES_HU, in_tissue
 
 LEAST_ML = 5.0
 OFF_HU = {"fat": 40, "soft_tissue": 40, "bone": 200}

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import relative_density, widened
+from synthct.anatomy.body import relative_density, widened
+from synthct.anatomy.mr import top_signal
 from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, corner_indices, cropped
-from synthct.mr import top_signal
 from synthct.warp import Mapping, warp
 
 SKIN_MM = 4.0  # kept around the body, so that its outline does not become an edge of its own

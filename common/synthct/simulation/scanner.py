@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from synthct.calibration import AIR_HU
+from synthct.anatomy.calibration import AIR_HU
 from synthct.geometry import bounding_box
 from synthct.simulation.acquisition import Acquisition
 from synthct.simulation.beam import measured_mm

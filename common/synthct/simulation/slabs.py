@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from synthct.body import outline_body
-from synthct.calibration import OUTSIDE_HU
+from synthct.anatomy.body import outline_body
+from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.errors import Refusal
 from synthct.geometry import Scan
 from synthct.simulation.acquisition import HEAD_WIDTH_MM, WIDEST_VIEW_MM, draw_acquisition

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import unknown_as_air, widened
-from synthct.ct import outline_ct
+from synthct.anatomy.body import refuse_gaps, unknown_as_air, widened
+from synthct.anatomy.ct import outline_ct
 from synthct.errors import Refusal
 from synthct.geometry import Scan, bounding_box, cropped, resample
 
@@ -26,8 +26,7 @@ class Subject:
     def of(cls, ct: Scan) -> Self:
         ct = ct.oriented()
         body = outline_ct(Scan(unknown_as_air(ct.values), ct.affine))
-        if count := int((body & ~np.isfinite(ct.values)).sum()):
-            raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")
+        refuse_gaps(int((body & ~np.isfinite(ct.values)).sum()))
         _require_true_hu(ct, body)
         density = (1 + unknown_as_air(ct.values).astype(np.float32) / 1000).clip(0)
         return cls(Scan(density * widened(body, 2.0, ct.spacing_mm), ct.affine), body)

@@ -10,9 +10,9 @@ from tqdm import tqdm
 from synthct import jobs
 from synthct.errors import plain_errors
 from synthct.logs import quietly
-from synthct.metrics import score
-from synthct.predictor import Step
-from synthct.profiles import get_profile
+from synthct.predicting.predictor import Step
+from synthct.scoring.metrics import score
+from synthct.scoring.profiles import get_profile
 from synthct.settings import Config
 from synthct.table.rows import Row
 from synthct.training.patients import Source

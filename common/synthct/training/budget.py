@@ -23,13 +23,13 @@ class Budget:
 
     minutes: float | None
     spent_before: float = 0.0
-    started: float = field(default_factory=lambda: time.monotonic())
+    started: float = field(default_factory=lambda: time.perf_counter())
 
     def seconds_left(self) -> float:
         if self.minutes is None:
             return math.inf
         total = 60 * self.minutes
-        return total - min(OVERHEAD_SECONDS, 0.2 * total) - self.spent_before - (time.monotonic() - self.started)
+        return total - min(OVERHEAD_SECONDS, 0.2 * total) - self.spent_before - (time.perf_counter() - self.started)
 
     def require(self, batch_forward_seconds: list[float], slice_seconds: float) -> None:
         """Refuse a limit that has no room for one step and one validation slice in each stage."""
@@ -63,9 +63,9 @@ def seconds_per_pixel(network: torch.nn.Module, side: int, device: torch.device)
     network.train()
     with torch.no_grad():
         network(torch.zeros(1, 1, 16, 16, device=device)).sum().item()  # the first call sets libraries up
-        started = time.monotonic()
+        started = time.perf_counter()  # monotonic() ticks every 16 ms on Windows, which is longer than a small pass
         network(torch.zeros(1, 1, side, side, device=device)).sum().item()
-    return (time.monotonic() - started) / side**2
+    return (time.perf_counter() - started) / side**2
 
 
 def warn_if_slow(network: torch.nn.Module, pixels: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from synthct.checks import check_given, check_number
 from synthct.distributed import by_leader
 from synthct.errors import Refusal
-from synthct.predictor import Step
+from synthct.predicting.predictor import Step
 from synthct.simulation import require_tomography
 from synthct.slicing import Slicing
 from synthct.training.patients import find_sources

@@ -45,7 +45,7 @@ class Monitor:
     on_best: Callable[[], object]
 
     def __post_init__(self) -> None:
-        self.saved_at = time.monotonic()
+        self.saved_at = time.perf_counter()
         self.started = self.saved_at - self.checkpoint.seconds
         self.first_step, self.waited, self.stepped = self.checkpoint.step, 0.0, 0.0
 
@@ -83,7 +83,7 @@ class Monitor:
         if not math.isfinite(loss):
             self.stop("loss")
         # Saved here, between two steps' updates, because only a finite loss shows that the last one did no harm.
-        is_due = time.monotonic() - self.saved_at >= self.task.options.checkpoint_seconds
+        is_due = time.perf_counter() - self.saved_at >= self.task.options.checkpoint_seconds
         if before_updates and self.checkpoint.step and is_due:
             self._save()
 
@@ -111,7 +111,7 @@ class Monitor:
         self.waited += self.batch_timer.value()
 
     def _progress(self) -> float:
-        return by_leader(lambda: self.pace.progress(self.checkpoint.step, time.monotonic() - self.started))
+        return by_leader(lambda: self.pace.progress(self.checkpoint.step, time.perf_counter() - self.started))
 
     def _rank(self, scores: Scores) -> tuple[int, float]:
         return len(self.stage.faults(scores)), self.stage.error(scores)
@@ -142,6 +142,6 @@ class Monitor:
         if not is_leader():
             return
         self.checkpoint.module, self.checkpoint.optimizer = self.task.module.state_dict(), self.optimizer.state_dict()
-        self.checkpoint.seconds = time.monotonic() - self.started
+        self.checkpoint.seconds = time.perf_counter() - self.started
         self.checkpoint.save(self.folder)
-        self.saved_at = time.monotonic()
+        self.saved_at = time.perf_counter()

@@ -20,7 +20,7 @@ from synthct.files import write_json
 from synthct.memory import reusing_memory
 from synthct.model import Model, NetworkBuilder, load_model, save_model
 from synthct.model_files import SYNTHESIS, refuse_foreign
-from synthct.profiles import DEFAULT_PROFILE, get_profile
+from synthct.scoring.profiles import DEFAULT_PROFILE, get_profile
 from synthct.slicing import AnySlicing
 from synthct.training.budget import Budget, Pace, seconds_per_pixel, warn_if_slow
 from synthct.training.checkpoint import Checkpoint
@@ -125,11 +125,11 @@ class Recipe:
 
     def _train_all(self, pending: list[Stage], split: Split, budget: Budget) -> None:
         self._predecessor(pending[0])  # refused now, if at all
-        fetching = time.monotonic()
+        fetching = time.perf_counter()
         self.network.to(self.options.device).eval()
         for stage in pending:
             stage.prepare(self.network)
-        budget.spent_before += fetching - time.monotonic()  # a download is not training time
+        budget.spent_before += fetching - time.perf_counter()  # a download is not training time
 
         train, validation = self.data.load(split, self.slicing, self.run, any(stage.paired for stage in pending))
         validation, reserve = by_leader(lambda: self._fit_validation(validation, pending, budget))
@@ -219,9 +219,9 @@ class Recipe:
             save_model(folder, checkpoint.best_weights, self.slicing, about | verdict)
 
         task.module.eval()
-        validator, began = stage.validator(task), time.monotonic()
+        validator, began = stage.validator(task), time.perf_counter()
         start_mae = self._start_mae(stage, earlier, validator)
-        pace = Pace(task.steps, seconds - (time.monotonic() - began))
+        pace = Pace(task.steps, seconds - (time.perf_counter() - began))
 
         by_leader(lambda: folder.mkdir(exist_ok=True))
         title = f"{stage.name} ({list(self.stages).index(stage.name) + 1}/{len(self.stages)})"

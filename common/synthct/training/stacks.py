@@ -8,14 +8,14 @@ import numpy as np
 from monai.transforms import Compose
 from scipy import ndimage
 
+from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.predictor import Step
+from synthct.predicting.predictor import Step
 from synthct.slicing import Slicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed
 from synthct.training.patients import Source
 from synthct.training.traces import intensities
-from synthct.transforms.outline import OUTSIDE_HU
 from synthct.transforms.pipeline import to_slices
 from synthct.transforms.tensors import Data, as_scan, as_tensor
 

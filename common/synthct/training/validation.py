@@ -10,8 +10,8 @@ from ignite.engine import Engine, Events
 from monai.inferers import Inferer
 
 from synthct import distributed
-from synthct.ignite_metrics import MaskedMetric
-from synthct.predictor import Predictor
+from synthct.predicting.predictor import Predictor
+from synthct.scoring.ignite_metrics import MaskedMetric
 from synthct.slicing import Slicing
 from synthct.training.cache import CachedCase
 from synthct.training.crops import Crop

@@ -4,10 +4,10 @@ import numpy as np
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
+from synthct.anatomy.mr import top_signal
 from synthct.errors import Refusal
 from synthct.geometry import Scan, cubic_grid, resample
 from synthct.io.limits import MAX_VOXELS
-from synthct.mr import top_signal
 from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
 
 BORDER_VOXELS = 4

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, ScaleIntensityRanged, Transform
 
-from synthct.calibration import to_hu
+from synthct.anatomy.calibration import to_hu
 from synthct.transforms.tensors import Data, as_axial, in_order_of
 
 

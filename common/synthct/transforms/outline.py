@@ -7,11 +7,11 @@ import numpy as np
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
-from synthct.body import check_mask_fits, count_gaps_in_body, outline_body, widened
-from synthct.calibration import OUTSIDE_HU, require_hu
+from synthct.anatomy.body import check_mask_fits, count_gaps_in_body, outline_body, refuse_gaps, widened
+from synthct.anatomy.calibration import OUTSIDE_HU, require_hu
+from synthct.anatomy.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
 from synthct.slabs import by_slabs
 from synthct.transforms.tensors import Data, as_axial, as_scan, in_order_of, with_values
 
@@ -44,8 +44,8 @@ class OutlineBodyd(MapTransform):
         scan = as_axial(image)
         body = mask = self.outline(scan)
         unknown = ~np.isfinite(scan.values)
-        if unknown.any() and (count := count_gaps_in_body(unknown, body, scan.spacing_mm)):
-            raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")
+        if unknown.any():
+            refuse_gaps(count_gaps_in_body(unknown, body, scan.spacing_mm))
         if self.mask_key in data:
             mask = as_scan(data[self.mask_key]).oriented().values > 0
             if (left_out := check_mask_fits(mask, body)) > 0.25:

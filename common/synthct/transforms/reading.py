@@ -2,14 +2,14 @@
 
 from monai.transforms import MapTransform, Transform
 
-from synthct.body import outline_body, widened
-from synthct.calibration import AIR_HU
+from synthct.anatomy.body import outline_body, widened
+from synthct.anatomy.calibration import AIR_HU
+from synthct.anatomy.mr import outline_mr
+from synthct.anatomy.tissues import METAL_HU
 from synthct.checks import check_number
 from synthct.geometry import Scan
-from synthct.mr import outline_mr
 from synthct.qa.grid import Coarse
 from synthct.slabs import slabs
-from synthct.tissues import METAL_HU
 from synthct.transforms.intensity import CorrectAirOffsetd
 from synthct.transforms.load import LoadMaskd, LoadScand
 from synthct.transforms.outline import OutlineBodyd

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from monai.transforms import MapTransform
 
-from synthct.body import fill_holes
-from synthct.calibration import AIR_HU
+from synthct.anatomy.body import fill_holes, refuse_gaps
+from synthct.anatomy.calibration import AIR_HU
+from synthct.anatomy.ct import outline_ct
+from synthct.anatomy.view import field_of_view, find_cut
 from synthct.checks import check_number
-from synthct.ct import outline_ct
 from synthct.dicom.origin import Origin
 from synthct.dicom.spatial import find_registrations
 from synthct.errors import Refusal, plain_errors
@@ -20,7 +21,6 @@ from synthct.io.limits import check_shape
 from synthct.registration.align import Aligner
 from synthct.registration.volumes import Volume
 from synthct.transforms.tensors import Data, as_scan, as_tensor
-from synthct.view import field_of_view, find_cut
 from synthct.warp import Mapping, warp
 
 OVERHANG_MM = 10.0  # for less of the CT beyond its ends, a grid is not lengthened
@@ -132,8 +132,7 @@ class RegisterCTd(MapTransform):
 def examined(ct: Scan) -> tuple[Scan, Scan]:
     """A CT without padding or unknown values, and its regions."""
     body = outline_ct(ct)
-    if count := int((body & ~np.isfinite(ct.values)).sum()):
-        raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")
+    refuse_gaps(int((body & ~np.isfinite(ct.values)).sum()))
     ct = Scan(np.where(np.isfinite(ct.values) & (ct.values >= -1024), ct.values, np.float32(AIR_HU)), ct.affine)
     seen = field_of_view(ct, flat_back=True)
     body &= seen

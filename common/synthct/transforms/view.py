@@ -3,13 +3,13 @@
 import numpy as np
 from monai.transforms import MapTransform
 
-from synthct.body import widened
-from synthct.calibration import OUTSIDE_HU
-from synthct.completion import Voxel, completed
+from synthct.anatomy.body import widened
+from synthct.anatomy.calibration import OUTSIDE_HU
+from synthct.anatomy.completion import Voxel, completed
+from synthct.anatomy.view import SMALLEST_CUT_MM2, field_of_view, find_cut
 from synthct.geometry import Scan, bounding_box
 from synthct.transforms.register import Region
 from synthct.transforms.tensors import Data, as_axial, as_scan, as_tensor, in_order_of
-from synthct.view import SMALLEST_CUT_MM2, field_of_view, find_cut
 
 RIM_MM = 20.0
 

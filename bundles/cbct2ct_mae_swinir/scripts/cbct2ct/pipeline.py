@@ -7,7 +7,7 @@ from monai.transforms import Compose
 
 from synthct.checks import check_number
 from synthct.model import Model
-from synthct.predictor import Predictor
+from synthct.predicting.predictor import Predictor
 from synthct.slicing import Slicing
 from synthct.transforms.load import LoadCounterpartd
 from synthct.transforms.outline import FillOutsided, MarkComparabled

@@ -6,6 +6,8 @@ from typing import ClassVar
 from monai.transforms import Compose, RandFlipd, RandRotate90d, Transform
 from torch import nn
 
+from scripts.cbct2ct.augment import RandDenseSpotd, RandGasPocketd, RandWarpd
+from scripts.cbct2ct.imitate import RandImitateCBCTd, RandNarrowViewd
 from scripts.cbct2ct.losses import PerceptualLoss
 from scripts.cbct2ct.pretraining import HidePatchesd, MaskedAutoencoder
 from scripts.cbct2ct.residual import ResidualNetwork
@@ -15,8 +17,7 @@ from synthct.errors import Refusal
 from synthct.model_files import PRETRAINING
 from synthct.slicing import Slicing
 from synthct.training.trainer import SupervisedStage
-from synthct.transforms.augment import RandDenseSpotd, RandGasPocketd, RandShaded, RandWarpd
-from synthct.transforms.imitate import RandImitateCBCTd, RandNarrowViewd
+from synthct.transforms.shade import RandShaded
 
 
 @dataclass

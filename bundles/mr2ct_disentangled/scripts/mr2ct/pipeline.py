@@ -10,7 +10,7 @@ from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.inferer import PlanesInferer
 from synthct.model import Model
-from synthct.predictor import Predictor
+from synthct.predicting.predictor import Predictor
 from synthct.slicing import CubicSlicing
 from synthct.transforms.cubes import FromCubesd, NormalizeMRd, ToCubesd
 from synthct.transforms.intensity import KeepFloatd, RestoreHUd

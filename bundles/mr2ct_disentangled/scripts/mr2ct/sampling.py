@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 from scripts.mr2ct.volumes import BODY, COUNTED, DEPTH, IMAGE, LABEL, NEAR, Volume
 from synthct.checks import check_number
 from synthct.slicing import PLANES, CubicSlicing
-from synthct.transforms.augment import RandShaded
+from synthct.transforms.shade import RandShaded
 
 JITTER_MM = 3.0
 LEAST_BODY_SHARE = 0.1  # of a crop, or another is drawn

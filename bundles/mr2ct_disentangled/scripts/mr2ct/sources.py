@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from synthct.calibration import looks_like_ct
+from synthct.anatomy.calibration import looks_like_ct
 from synthct.cohort import NOT_A_SCAN, ROLES, find_cases, scans_below
 from synthct.errors import Refusal, plain_errors
 from synthct.io.formats import scan_stem

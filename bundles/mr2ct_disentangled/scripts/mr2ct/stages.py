@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from scripts.mr2ct import plausibility
 from scripts.mr2ct.adversarial import Judges, Weights
 from scripts.mr2ct.cyclegan import CycleGan
 from scripts.mr2ct.cycling import Cycling
@@ -24,7 +25,6 @@ from scripts.mr2ct.sequences import Rescanning
 from scripts.mr2ct.translator import Translator
 from scripts.mr2ct.validation import PairValidator, PlausibilityValidator, ReconstructionValidator, Validator
 from scripts.mr2ct.volumes import Volume
-from synthct import plausibility
 from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.model_files import PRETRAINING

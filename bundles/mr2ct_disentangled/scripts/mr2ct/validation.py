@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from scripts.mr2ct import plausibility
 from scripts.mr2ct.data import only_cts
 from scripts.mr2ct.disentangled import STORED_CODES, Disentangled
 from scripts.mr2ct.translator import to_hu
 from scripts.mr2ct.volumes import BODY, COUNTED, IMAGE, LABEL, Volume
-from synthct import plausibility
 from synthct.distributed import shared_out
 from synthct.inferer import NonFiniteOutput
 from synthct.training.stage import Scores, Task

@@ -9,7 +9,7 @@ from monai.transforms import Compose
 from scipy import ndimage
 
 from scripts.mr2ct.coverage import Extent
-from synthct.ct import outline_ct, require_ct
+from synthct.anatomy.ct import outline_ct, require_ct
 from synthct.errors import Refusal
 from synthct.slicing import PLANES, CubicSlicing
 from synthct.training.cache import FEWEST_PIXELS_MM2, FULL_SCALE, CachedCase, Prepared, build_cache, packed

@@ -7,7 +7,7 @@ import torch
 
 from synthct.devices import LARGE_NETWORK
 from synthct.inferer import VolumeNetwork
-from synthct.predictor import Predictor
+from synthct.predicting.predictor import Predictor
 from synthct.transforms.tensors import Data, with_values
 
 

@@ -6,7 +6,6 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 from torch.nn import functional as F
 
-from synthct.geometry import resize_slices
 from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data
 
@@ -35,30 +34,6 @@ class RandWarpd(RandomizableTransform, MapTransform):
         warped = F.grid_sample(crops, F.affine_grid(matrix[None], list(crops.shape), False), align_corners=False)[0]
         warped[-1].round_()
         return {**data, **dict(zip(self.keys, warped[:, None], strict=True))}
-
-
-class RandShaded(RandomizableTransform, MapTransform):
-    """Multiply an image by a smooth field, as scatter that differs from day to day does.
-
-    Args:
-        strength: The largest standard deviation of the field's logarithm, and the largest logarithm of its mean.
-    """
-
-    def __init__(self, keys: KeysCollection, strength: float, prob: float = 1.0) -> None:
-        RandomizableTransform.__init__(self, prob)
-        MapTransform.__init__(self, keys)
-        self.strength = strength
-
-    def __call__(self, data: Data) -> Data:
-        data = dict(data)
-        self.randomize(None)
-        if self._do_transform:
-            for key in self.key_iterator(data):
-                knots = self.R.randint(2, 5)
-                spread, mean = self.strength * self.R.uniform((0, -1), (1, 1))
-                field = resize_slices(self.R.normal(mean, spread, (knots, knots, 1)), data[key].shape[1:])[..., 0]
-                data[key] = (data[key] * torch.from_numpy(np.exp(field))).clamp(0, 1)
-        return data
 
 
 class RandInsertd(RandomizableTransform, MapTransform):

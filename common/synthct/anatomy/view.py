@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, optimize, spatial
 
-from synthct.body import IN_PLANE, enclosing_circle, unknown_as_air
+from synthct.anatomy.body import IN_PLANE, enclosing_circle, unknown_as_air
 from synthct.geometry import Scan
 
 NEAR_PIXELS, FAR_PIXELS = 1.2, 2.6

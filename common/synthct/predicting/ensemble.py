@@ -8,7 +8,7 @@ import torch
 from synthct.checks import check_choice
 from synthct.errors import Refusal
 from synthct.model import Model, NetworkBuilder, load_model
-from synthct.predictor import Predictor, Step
+from synthct.predicting.predictor import Predictor, Step
 from synthct.transforms.outline import FillOutsided
 from synthct.transforms.tensors import Data, with_values
 

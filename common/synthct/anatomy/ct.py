@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from synthct.body import outline_body
-from synthct.calibration import looks_like_ct, require_hu
+from synthct.anatomy.body import outline_body
+from synthct.anatomy.calibration import looks_like_ct, require_hu
+from synthct.anatomy.mr import body_around
 from synthct.errors import Refusal
 from synthct.geometry import Scan
-from synthct.mr import body_around
 
 
 def require_ct(scan: Scan) -> None:

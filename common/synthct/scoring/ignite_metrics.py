@@ -9,8 +9,8 @@ from ignite.metrics import Metric
 from ignite.metrics.metric import reinit__is_reduced, sync_all_reduce
 
 from synthct.checks import check_choice
-from synthct.metrics import METRICS
-from synthct.profiles import DEFAULT_PROFILE, get_profile
+from synthct.scoring.metrics import METRICS
+from synthct.scoring.profiles import DEFAULT_PROFILE, get_profile
 
 
 class MaskedMetric(Metric):

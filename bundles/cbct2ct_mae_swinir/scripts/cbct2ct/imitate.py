@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from monai.transforms import MapTransform, RandomizableTransform
 
-from synthct.calibration import AIR_HU
+from synthct.anatomy.calibration import AIR_HU
 from synthct.simulation.imitation import imitate, narrow_view
 from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data

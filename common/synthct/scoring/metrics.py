@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from synthct.errors import Refusal
-from synthct.profiles import Profile
+from synthct.scoring.profiles import Profile
 
 WINDOW = 7
 INNER = (slice(WINDOW // 2, -(WINDOW // 2)),) * 3  # voxels whose whole window lies in the volume

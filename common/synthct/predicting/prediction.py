@@ -12,9 +12,9 @@ from synthct.distributed import by_leader, shared_out
 from synthct.errors import CasesRefused, FailedCheck, Refusal, plain_errors
 from synthct.io.destinations import check_destination, report_path
 from synthct.io.formats import DICOM, WRITABLE, input_format, output_format, scan_stem, scan_suffix
-from synthct.predictor import Step
+from synthct.predicting.predictor import Step
+from synthct.predicting.receipts import Receipt
 from synthct.qa import FAIL
-from synthct.receipts import Receipt
 from synthct.transforms.save import SaveScand
 from synthct.transforms.tensors import Data
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 import SimpleITK as sitk
 
-from synthct.calibration import OUTSIDE_HU
+from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.geometry import Scan, bounding_box
 
 JOIN_MM = 12.0

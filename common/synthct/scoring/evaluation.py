@@ -18,8 +18,8 @@ from synthct.errors import CasesRefused, Refusal, plain_errors
 from synthct.files import check_output, csv_text, written_whole
 from synthct.io.formats import scan_stem
 from synthct.io.scans import read_counterpart, read_mask, read_scan
-from synthct.metrics import mae, score
-from synthct.profiles import DEFAULT_PROFILE, get_profile
+from synthct.scoring.metrics import mae, score
+from synthct.scoring.profiles import DEFAULT_PROFILE, get_profile
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import fill_holes, large_parts
-from synthct.calibration import looks_like_ct
+from synthct.anatomy.body import fill_holes, large_parts
+from synthct.anatomy.calibration import looks_like_ct
 from synthct.errors import Refusal
 from synthct.geometry import Scan
 

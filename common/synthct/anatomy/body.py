@@ -189,6 +189,11 @@ def count_gaps_in_body(unknown: np.ndarray, body: np.ndarray, spacing_mm: np.nda
     return int(inside.sum())
 
 
+def refuse_gaps(count: int) -> None:
+    if count:
+        raise Refusal(f"{count} voxels inside the body are non-finite (NaN or infinite). Export it again.")
+
+
 def check_mask_fits(mask: np.ndarray, body: np.ndarray) -> float:
     """Refuse a mask that is drawn around something else. Returns the share of the body that it leaves out."""
     slices = mask.any(axis=(0, 1))

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from synthct.body import SKIN_SHARE, relative_density, widened
+from synthct.anatomy.body import SKIN_SHARE, relative_density, widened
 from synthct.geometry import Scan, resize_slices, size_at_spacing
 
 DARK_RIM_MM = 12.0

@@ -1,0 +1,1 @@
+"""Synthetic CTs against true ones, as the SynthRAD challenges score them."""
