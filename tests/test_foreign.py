@@ -166,6 +166,7 @@ def test_its_identity_covers_what_changes_the_image_and_not_how_that_is_typed(sy
         return synthct("predict", "cbct", case / "cbct.nii.gz", *options).ok().stderr.split()[1]
 
     typed = ABOUT | {"modality": "CBCT ", "axes": ["pl"], "spacing_mm": 3.0, "patch": None, "format_version": 1}
+    typed |= {"size_multiple": 1.0, "output_hu": [str(end) for end in ABOUT["output_hu"]]}
     assert identity(ABOUT) == identity(typed, "utf-8-sig") == identity(dict(reversed(typed.items())), "utf-16")
     assert identity(ABOUT) != identity(ABOUT | {"axes": "LP"})
 

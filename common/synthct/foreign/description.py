@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import MISSING, asdict, dataclass, fields
 from importlib.resources.abc import Traversable
 from importlib.util import find_spec
@@ -17,6 +18,7 @@ from synthct.slicing import CUBIC_WINDOW_HU, Slicing
 ONNX, TORCHSCRIPT = KINDS = ("onnx", "torchscript")
 AXES = {"L": 0, "R": 0, "P": 1, "A": 1, "S": 2, "I": 2}  # of a volume in LPS
 Z_SCORE = "z-score"
+TEXT = ("file", "modality", "anatomy", "data_source")
 ONLY_FOR = {"input_hu": "cbct", "crop_pixels": "cbct", "mr_top": "mr"}
 
 
@@ -42,7 +44,9 @@ class Interface:
     sha256: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("file", "modality", "anatomy", "data_source"):
+        for name in vars(self).keys() - {*TEXT, "axes", "sha256"}:
+            setattr(self, name, _as_numbers(getattr(self, name)))
+        for name in TEXT:
             if not isinstance(text := getattr(self, name), str) or not text.strip():
                 raise Refusal(f"{name} is {text!r}. Give some text, in quotes.")
         self.modality = self.modality.strip().lower()
@@ -89,6 +93,16 @@ class Interface:
     def window_hu(self) -> tuple[float, float]:
         """That of synthct's own pipeline around the network."""
         return (-1024, max(3071, self.input_hu[1])) if self.modality == "cbct" else CUBIC_WINDOW_HU
+
+
+def _as_numbers(value: Any) -> Any:
+    """96.0 and "96" mean 96. What is no number is left for the checks to name."""
+    if isinstance(value, list):
+        return [_as_numbers(one) for one in value]
+    if isinstance(value, str | float):
+        with suppress(ValueError):
+            return int(number) if (number := float(value)).is_integer() else number
+    return value
 
 
 def _ends(name: str, ends: Any) -> list[float]:
