@@ -202,6 +202,13 @@ def test_refusals(synthct, case, network, about, cause, tmp_path):
     assert not (tmp_path / "sct.nii").exists()
 
 
+def test_a_network_that_was_traced_with_dropout_on_is_refused(synthct, case, tmp_path):
+    model = foreign(tmp_path / "model", input_range=[0, 1], output_range=[0, 1])
+    torch.jit.trace(torch.nn.Dropout(0.02), torch.ones(1, 1, 8, 8), check_trace=False).save(str(model / "net.ts"))
+
+    synthct("predict", "cbct", case / "cbct.nii.gz", "-o", tmp_path / "sct.nii", "--model", model).refused("eval()")
+
+
 def test_files_that_are_not_what_they_seem(synthct, train, cohort, case, tmp_path):
     model = foreign(tmp_path / "model")
     command = ("predict", "cbct", case / "cbct.nii.gz", "-o", tmp_path / "sct.nii", "--model")

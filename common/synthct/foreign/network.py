@@ -15,6 +15,7 @@ from synthct.inferer import NonFiniteOutput, VolumeNetwork, median
 
 OVERLAP = 0.5
 MOST_BEYOND_RANGE = 0.1  # the share of the output that may lie over half its range outside it
+MOST_UNSTEADY = 1e-3  # the share of its range by which two runs may differ, as a GPU's rounding does
 
 
 class ForeignNetwork(VolumeNetwork):
@@ -24,6 +25,7 @@ class ForeignNetwork(VolumeNetwork):
         super().__init__()
         self.runtime, self.interface = runtime, interface
         self.weight_count, self.device = runtime.weight_count, runtime.device
+        self.is_steady = False
         self.patch = interface.patch or runtime.fixed_size
         if self.patch and len(self.patch) != len(interface.axes[0]):
             raise Refusal(f"The network has {len(self.patch)} axes, but axes is {interface.axes[0]!r}. Correct that.")
@@ -76,6 +78,21 @@ class ForeignNetwork(VolumeNetwork):
         return F.pad(self._run(F.pad(image, padding, value=background)), [-amount for amount in padding])
 
     def _run(self, image: torch.Tensor) -> torch.Tensor:
+        if not self.is_steady:
+            self._require_steady(image)
+        return self._call(image)
+
+    def _require_steady(self, image: torch.Tensor) -> None:
+        """Tracing keeps dropout switched on. A blank slice could hide that, so this tries noise of its size."""
+        noise = torch.rand(image.shape, generator=torch.Generator().manual_seed(0))
+        scale = (0, 1) if self.interface.input_range == Z_SCORE else self.interface.input_range
+        first, second = (self._call(_mapped(noise, (0, 1), scale)) for _ in range(2))
+        low, high = self.interface.output_range
+        if (first - second).abs().max() > MOST_UNSTEADY * (high - low):
+            raise Refusal("The network gives another result each time. Call its eval() before you trace or export it.")
+        self.is_steady = True
+
+    def _call(self, image: torch.Tensor) -> torch.Tensor:
         shape = "×".join(map(str, image.shape))
         try:
             output = self.runtime(image.contiguous())
