@@ -100,9 +100,18 @@ def test_a_run_s_metadata_and_card_tell_of_that_run_alone(pack, finished_run, co
     assert "pixels of 8 mm" in metadata["image_classes"]
     for fact in (model["weights_sha256"], f"{mae:.4g}", "on simulated scans", "width: 8"):
         assert fact in card
-    assert not re.search("TCIA|shipped|32510b8a", card + json.dumps(metadata))
+    assert not re.search("TCIA|shipped|32510b8a|BY-NC", card + json.dumps(metadata))
     everything = root.with_suffix(".zip").read_bytes()
     assert not any(private.encode() in everything for private in ("boris", str(cohort), str(finished_run)))
+
+
+def test_the_card_passes_on_the_terms_of_non_commercial_data(pack, finished_run, tmp_path):
+    model = shutil.copytree(finished_run, tmp_path / "run")
+    about = read(model / "model.json")
+    about["data"]["source"] = read(BUNDLE / "models/model.json")["data"]["source"] + "; then ours"
+    (model / "model.json").write_text(json.dumps(about))
+
+    assert "forbids commercial use" in (pack(model) / "docs/README.md").read_text(encoding="utf-8")
 
 
 def test_an_unpaired_run_s_card_says_that_no_ct_was_compared(pack, finished_mr_run, tmp_path):
