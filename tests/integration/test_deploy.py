@@ -51,7 +51,7 @@ def test_a_real_study(real_data, synthct, modality, name, series, tmp_path):
 def test_a_doubtful_choice_is_refused_and_rules_settle_it(synthct, phantom, tmp_path):
     study, rules = tmp_path / "study", tmp_path / "rules.json"
     for number in (2, 3):
-        export(phantom.cbct, study / str(number), SeriesNumber=number)
+        export(phantom.cbct, study / str(number), SeriesNumber=number, SeriesDescription="CBCT")
     synthct("predict", "cbct", study / "2", "-o", study / "earlier").ok()
 
     def with_rules(**conditions):
@@ -59,17 +59,19 @@ def test_a_doubtful_choice_is_refused_and_rules_settle_it(synthct, phantom, tmp_
         return deploy("cbct", study, tmp_path / "out", "--rules", rules)
 
     deploy("cbct", study, tmp_path / "out").refused("2 series", "--rules")
+    deploy("cbct", export(phantom.ct, tmp_path / "planning"), tmp_path / "out").refused("No CBCT is selected")
     deploy("mr", study, tmp_path / "out").refused("No MR is selected")
     with_rules(Manufacturer="(").refused("cannot be applied")
     assert not (tmp_path / "out").exists()
-    with_rules(SeriesNumber=3).ok()
+    assert "Selected " in with_rules(SeriesNumber=3).ok().stderr
     assert read(tmp_path / "out/sct_qa/report.json")["patient"]["SeriesNumber"] == "3"
 
 
 def test_a_result_that_fails_its_check_gives_a_report_and_no_series(phantom, tmp_path):
     model = write_model(tmp_path / "model", add_hu=900)
+    study = export(phantom.cbct, tmp_path / "study", SeriesDescription="CBCT")
 
-    outcome = deploy("cbct", export(phantom.cbct, tmp_path / "study"), tmp_path / "out", "--model", model)
+    outcome = deploy("cbct", study, tmp_path / "out", "--model", model)
 
     assert outcome.status == 3
     assert read(tmp_path / "out/sct_qa/report.json")["verdict"] == "fail"

@@ -25,13 +25,15 @@ from synthct.files import read_json
 from synthct.io.destinations import DEPLOYED
 from synthct.settings import Config
 
-# A CBCT's header says CT, as its planning CT's does. Beside another CT, it must match one of these.
+# A CBCT's header says CT, as its planning CT's does. So it must match one of these.
 CONE_BEAM = {
-    "ManufacturerModelName": r"on-?board imager|\bOBI\b|patient verification|truebeam|halcyon|ethos|\bRDS\b|\bXVI\b",
+    "ManufacturerModelName": r"on-?board imager|\bOBI\b|patient verification|truebeam|halcyon|ethos|\bRDS\b|\bXVI\b"
+    r"|cbct|cone.?beam",
     "SeriesDescription": r"^(kv.?)?(cbct|cone.?beam)",
     "Modality": r"^CBCT$",
 }
-PREFERRED = "cone-beam"
+
+logger = logging.getLogger(__name__)
 
 
 class StudyLoaderOperator(DICOMDataLoaderOperator):
@@ -67,9 +69,8 @@ class SyntheticCTOperator(Operator):
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
         selected = [one for study in op_input.receive("study_selected_series_list") for one in study.selected_series]
-        preferred = [one for one in selected if one.selection_name == PREFERRED]
         try:
-            self.predict({one.series.SeriesInstanceUID for one in preferred or selected})
+            self.predict({one.series.SeriesInstanceUID for one in selected})
         except Exception as error:  # the SDK would bury it in its own log
             self.error = error
 
@@ -106,13 +107,12 @@ def run_application(
 
     def predict(uids: set[str]) -> None:
         if not uids:
-            raise Refusal(
-                f"No {modality.upper()} is selected in {study}, which holds {listed(everything)}. "
-                f"{'Correct the rules.' if series else 'Give a study that has one.'}"
-            )
+            remedy = "If one of them is, give --rules that select it." if series else "Give a study that has one."
+            raise Refusal(f"No {modality.upper()} is selected in {study}, which holds {listed(everything)}. {remedy}")
+        chosen = listed([one for one in series if one.uid in uids])
         if len(uids) > 1:
-            chosen = listed([one for one in series if one.uid in uids])
             raise Refusal(f"{len(uids)} series of {study} are selected: {chosen}. Give --rules that select one.")
+        logger.info(f"Selected {chosen}.")
         jobs.predict(modality, study, output / DEPLOYED, models, method, settings | {"series": uids.pop()})
 
     application = SyntheticCTApp(study, series, rules, predict)
@@ -128,8 +128,8 @@ def _is_ours(series: Series) -> bool:
 
 
 def _default_rules(modality: str) -> dict[str, Any]:
-    hints = [{"name": PREFERRED, "conditions": {name: words}} for name, words in CONE_BEAM.items()]
-    return {"selections": [{"name": "any", "conditions": {"Modality": "."}}, *hints * (modality == "cbct")]}
+    signs = CONE_BEAM if modality == "cbct" else {"Modality": "MR"}
+    return {"selections": [{"name": name, "conditions": {name: words}} for name, words in signs.items()]}
 
 
 def _read_rules(path: Path) -> dict[str, Any]:
