@@ -67,8 +67,8 @@ def test_evaluate_and_check_take_a_result_or_a_path(synthct, case, tmp_path):
         (lambda scan: api.predict("cbct", scan, model="missing"), "not a model's folder"),
         (lambda scan: api.predict("mr", scan, planning_ct=scan), "for cbct alone"),
         (lambda scan: api.predict("cbct", scan, scan, overwrite=True), "one of the inputs"),
-        (lambda scan: api.predict("cbct", np.zeros((9, 9, 9))), "no place in the patient"),
-        (lambda scan: api.evaluate(np.zeros((9, 9, 9)), scan), "no place in the patient"),
+        (lambda scan: api.predict("cbct", np.zeros((9, 9, 9))), "is no path"),
+        (lambda scan: api.evaluate(np.zeros((9, 9, 9)), scan), "is no path"),
         (lambda scan: api.check(scan, "missing.nii"), "does not exist"),
     ],
 )

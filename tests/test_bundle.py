@@ -82,6 +82,7 @@ def test_evaluate_tells_how_to_score_a_cohort_with_a_bad_case(cohort, tmp_path):
 @pytest.mark.parametrize(
     ("config", "settings", "cause"),
     [
+        ("inference.yaml", {"model": "runs/first"}, "Did you mean model_dir?"),
         ("inference.yaml", {"modeldir": "x"}, "Did you mean model_dir?"),
         ("inference.yaml", {}, "holds no cases"),
         ("train.yaml", {}, "holds no cases"),

@@ -141,7 +141,9 @@ def _quality(assessment: Assessment, folder: Path | None) -> Quality:
 
 def _given_path(path: AnyPath) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise Refusal(f"A {type(path).__name__} has no place in the patient. Give a file's or a folder's path.")
+        raise Refusal(
+            f"A {type(path).__name__} is no path. Save the scan, with its place in the patient, and give that file."
+        )
     return Path(path).expanduser()
 
 

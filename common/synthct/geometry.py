@@ -38,7 +38,7 @@ class Scan:
     def oriented(self, axcodes: str = AXIAL, contiguous: bool = True) -> "Scan":
         """The same voxels at the same positions, with the axes flipped and swapped to run as named."""
         change = orientations.ornt_transform(
-            orientations.io_orientation(self.affine), orientations.axcodes2ornt(axcodes)
+            orientations.io_orientation(self.affine), orientations.axcodes2ornt(axcodes.upper())
         )
         affine = self.affine @ orientations.inv_ornt_aff(change, self.values.shape)
         values = orientations.apply_orientation(self.values, change)

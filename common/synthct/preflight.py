@@ -134,7 +134,7 @@ def check_deployment(options: dict[str, Any]) -> None:
     for model in options["model"]:
         find_model(model, options["modality"])
     if not importlib.util.find_spec("holoscan"):
-        raise Refusal("The MONAI Deploy App SDK is not installed. It runs on Linux: pip install '.[deploy]'.")
+        raise Refusal("Deploy's SDK is not installed. On Linux, in an environment of its own: pip install '.[deploy]'.")
 
 
 def _check_scan(path: Path | None, series: object, option: str) -> None:

@@ -61,9 +61,12 @@ def is_reference(value: Any) -> bool:
 
 def _refuse_unknown(config: Config, defaults: Config) -> None:
     referenced = set(re.findall(r"[@%](\w+)", json.dumps(config, default=str)))
-    for key in config:
-        if key not in defaults and key not in ENTRY_IDS and key not in referenced:
-            close = difflib.get_close_matches(str(key), defaults, 1)
+    wiring = {key for key, value in defaults.items() if isinstance(value, dict) and key != "bundle_root"}
+    for key, value in config.items():
+        is_text_for_wiring = key in wiring and isinstance(value, str) and not value.startswith(("@", "$", "%", "{"))
+        if is_text_for_wiring or not (key in defaults or key in ENTRY_IDS or key in referenced):
+            others = defaults.keys() - {key}
+            close = [f"{key}_dir"] if f"{key}_dir" in defaults else difflib.get_close_matches(str(key), others, 1)
             remedy = f"Did you mean {close[0]}?" if close else "See the config for the settings that it has."
             raise Refusal(f"There is no setting named {key}. {remedy}")
 

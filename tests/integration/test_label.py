@@ -87,6 +87,20 @@ def test_bad_requests_get_their_cause(url, case, tmp_path):
         assert (answer.status_code, cause in answer.json()["detail"]) == (422, True), answer.text
 
 
+def test_a_model_goes_by_its_short_name_too_and_no_other(url, case):
+    assert post(url, "cbct", case / "cbct.nii.gz", "json").json()["verdict"] in ("pass", "review")
+    answer = post(url, "pet", case / "cbct.nii.gz")
+    assert (answer.status_code, BUNDLE.name in answer.text) == (422, True)
+
+
+def test_two_studies_of_one_name_are_refused(tmp_path):
+    for name in ("P2.nii.gz", "P2.nrrd"):
+        (tmp_path / name).touch()
+
+    options = ("--port", free_port(), "--studies", tmp_path)
+    call(python_of(".venv-label"), "-m", "synthct", "label", *options).refused("several scans named P2")
+
+
 def test_no_other_site_s_page_may_read_the_studies(url):
     assert list(requests.get(f"{url}/info/").json()["models"]) == ["cbct2ct_mae_swinir", "mr2ct_disentangled"]
     page = requests.get(f"{url}/datastore/", headers={"Origin": "https://example.org"})

@@ -65,3 +65,9 @@ class SyntheticCTApp(MONAILabelApp):
             prediction = jobs.component("prediction", modality, models, options["method"], options["settings"])
             tasks[name] = SyntheticCTTask(prediction)
         return tasks
+
+    def infer(self, request: dict[str, Any], datastore: Any = None) -> Any:
+        name = BUNDLES.get(request["model"], request["model"])
+        if name not in BUNDLES.values():
+            raise HTTPException(422, f"There is no model named {name}. Choose from {', '.join(BUNDLES.values())}.")
+        return super().infer(request | {"model": name}, datastore)

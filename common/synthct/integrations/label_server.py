@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from synthct.logs import quietly
 from synthct.settings import Config
 
 HOST = "127.0.0.1"
+SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +23,8 @@ logger = logging.getLogger(__name__)
 def serve(studies: Path | None, port: int, models: Sequence[Path], method: str, settings: Config) -> None:
     """Until it is interrupted. Uploads, results and logs lie in one private folder, which is then removed."""
     _require_free(port)
+    if studies:
+        _check_studies(studies)
     with terminating_cleanly(), tempfile.TemporaryDirectory(prefix="synthct-", ignore_cleanup_errors=True) as name:
         app = Path(name).resolve()
         tempfile.tempdir = name
@@ -30,7 +34,7 @@ def serve(studies: Path | None, port: int, models: Sequence[Path], method: str, 
         conf = json.dumps({"models": list(models), "method": method, "settings": settings}, default=str)
         os.environ |= {  # Label reads them when it is imported
             "MONAI_LABEL_SESSION_PATH": str(app / "sessions"),
-            "MONAI_LABEL_DATASTORE_FILE_EXT": json.dumps(["*.nii.gz", "*.nii", "*.nrrd", "*.mha"]),
+            "MONAI_LABEL_DATASTORE_FILE_EXT": json.dumps([f"*{suffix}" for suffix in SUFFIXES]),
         }
         with quietly():
             from monailabel.app import app as server
@@ -46,6 +50,15 @@ def serve(studies: Path | None, port: int, models: Sequence[Path], method: str, 
         options = ["--app", app, "--studies", folder, "--host", HOST, "--port", port, "--conf", "synthct", conf]
         arguments = label.args_parser().parse_args(["start_server", "--verbose", "WARNING", *map(str, options)])
         label.action_start_server(arguments)
+
+
+def _check_studies(folder: Path) -> None:
+    """Label names a scan without its suffix, and of two with one name would silently serve either."""
+    names = Counter(path.name.removesuffix(suffix) for suffix in SUFFIXES for path in folder.glob(f"*{suffix}"))
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise Refusal(f"{folder} has several scans named {twice[0]}. Rename one.")
+    if not names:
+        logger.warning(f"{folder} has no scan yet. Label does not look into subfolders.")
 
 
 def _require_free(port: int) -> None:
