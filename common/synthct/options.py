@@ -46,15 +46,11 @@ def parser() -> Parser:
         add("--registration", type=Path, metavar="FILE", help="a DICOM REG to start from (default: any with the scans)")
         add("--min-quality", type=float, metavar="X", help="the bar for a registration, from 0 to 1")
 
+    def add_model(add: Any, about: str) -> None:
+        add("--model", type=Path, action="append", default=[], metavar="DIR", help=about)
+
     def add_models(add: Any, about: str) -> None:
-        add(
-            "--model",
-            type=Path,
-            action="append",
-            default=[],
-            metavar="DIR",
-            help=f"{about}: a folder or a zip; repeat for an ensemble",
-        )
+        add_model(add, f"{about}: a folder or a zip; repeat for an ensemble")
         methods = ["weighted", "mean", "weighted_per_model"]
         add("--ensemble", choices=methods, default="weighted", help="(default: weighted)")
 
@@ -96,14 +92,7 @@ def parser() -> Parser:
     add("--modality", choices=MODALITIES, help="what the source should be (default: what it is)")
     add("--series", metavar="NUMBER|UID", help="which of the source's DICOM series, if its folder holds several")
     add("--sct-series", metavar="NUMBER|UID", help="the same for SCT")
-    add(
-        "--model",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="that made it, to see if it suits the scan",
-    )
+    add_model(add, "that made it, to see if it suits the scan")
     add("--mask", type=Path, help="outside it, the synthetic CT need not follow the source")
     add("--planning-ct", type=Path, metavar="CT", help="compare HU and path lengths with this CT")
     add_registration(add)
@@ -196,7 +185,7 @@ def parser() -> Parser:
     add = command("pack", "make a self-contained zip of a bundle, and its checksum")
     add("bundle", metavar="BUNDLE", help=f"{', '.join(BUNDLES.values())}, or their modality, or a copy's folder")
     add("-o", "--output", type=Path, required=True, metavar="DIR")
-    add("--model", type=Path, action="append", default=[], metavar="DIR", help="in place of the shipped one")
+    add_model(add, "in place of the shipped one")
     add("--overwrite", action="store_true", help="replace an earlier zip")
 
     add = command("label", "serve both bundles with MONAI Label, to this machine alone")

@@ -63,8 +63,8 @@ def _refuse_unknown(config: Config, defaults: Config) -> None:
     referenced = set(re.findall(r"[@%](\w+)", json.dumps(config, default=str)))
     wiring = {key for key, value in defaults.items() if isinstance(value, dict) and key != "bundle_root"}
     for key, value in config.items():
-        is_text_for_wiring = key in wiring and isinstance(value, str) and not value.startswith(("@", "$", "%", "{"))
-        if is_text_for_wiring or not (key in defaults or key in ENTRY_IDS or key in referenced):
+        is_text = isinstance(value, str) and not is_reference(value) and not value.startswith("{")
+        if (is_text and key in wiring) or not (key in defaults or key in ENTRY_IDS or key in referenced):
             others = defaults.keys() - {key}
             close = [f"{key}_dir"] if f"{key}_dir" in defaults else difflib.get_close_matches(str(key), others, 1)
             remedy = f"Did you mean {close[0]}?" if close else "See the config for the settings that it has."

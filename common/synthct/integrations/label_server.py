@@ -11,11 +11,11 @@ from pathlib import Path
 
 from synthct.errors import Refusal
 from synthct.files import terminating_cleanly
+from synthct.io.formats import WRITABLE
 from synthct.logs import quietly
 from synthct.settings import Config
 
 HOST = "127.0.0.1"
-SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def serve(studies: Path | None, port: int, models: Sequence[Path], method: str, 
         conf = json.dumps({"models": list(models), "method": method, "settings": settings}, default=str)
         os.environ |= {  # Label reads them when it is imported
             "MONAI_LABEL_SESSION_PATH": str(app / "sessions"),
-            "MONAI_LABEL_DATASTORE_FILE_EXT": json.dumps([f"*{suffix}" for suffix in SUFFIXES]),
+            "MONAI_LABEL_DATASTORE_FILE_EXT": json.dumps([f"*{suffix}" for suffix in WRITABLE]),
         }
         with quietly():
             from monailabel.app import app as server
@@ -54,7 +54,7 @@ def serve(studies: Path | None, port: int, models: Sequence[Path], method: str, 
 
 def _check_studies(folder: Path) -> None:
     """Label names a scan without its suffix, and of two with one name would silently serve either."""
-    names = Counter(path.name.removesuffix(suffix) for suffix in SUFFIXES for path in folder.glob(f"*{suffix}"))
+    names = Counter(path.name.removesuffix(suffix) for suffix in WRITABLE for path in folder.glob(f"*{suffix}"))
     if twice := [name for name, count in names.items() if count > 1]:
         raise Refusal(f"{folder} has several scans named {twice[0]}. Rename one.")
     if not names:
