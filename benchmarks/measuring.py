@@ -52,7 +52,8 @@ def least_seconds(work: Callable[[], object], repeats: int) -> float:
 def run_synthct(*arguments: object) -> Cost:
     """One command in a process of its own, start-up included."""
     started = time.perf_counter()
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    places = filter(None, (str(Path(__file__).parent), os.environ.get("PYTHONPATH")))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(places)}
     command = [sys.executable, "-c", MEASURED_MAIN, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode:

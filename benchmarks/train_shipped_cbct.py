@@ -1,10 +1,9 @@
-"""Train the shipped CBCT model again.
+"""Train the shipped CBCT models again.
 
-Usage: python benchmarks/train_shipped_cbct.py DATA -o RUNS
+Usage: python benchmarks/train_shipped_cbct.py DATA -o RUNS [--only default|swinir] [--set NAME=VALUE ...]
 
-DATA has ct-body/, ct-head/ and cbct-ct-abdomen/fraction02/. RUNS/simulated learns from simulated CBCTs alone, and so
-has seen no scan of the abdominal patient. RUNS/shipped goes on from it, with the real pair added. After a stop, the
-same command resumes.
+DATA has ct-body/, ct-head/ and ct-head-neck/. RUNS/default and RUNS/swinir learn from CBCTs that are simulated from
+those CTs, and see no real one. It needs a GPU. After a stop, the same command resumes.
 """
 
 import argparse
@@ -13,47 +12,78 @@ import subprocess
 import sys
 from pathlib import Path
 
+from synthct.geometry import cropped
+from synthct.io.scans import read_scan, write_scan
+
 TRAIN = {
-    "ct-body": ["pelvis002", "pelvis003", "thorax", "1PA009"],
+    "ct-body": [
+        *("pelvis002", "pelvis003", "1PA009", "abdomen-kits", "abdomen-flt001"),
+        *("thorax", "thorax-rods", "thorax-breast"),
+    ],
     "ct-head": ["1BA012", "1BA058", "1BA091", "1BB002", "1BB007", "1BC039"],
+    "ct-head-neck": ["visible-male", "visible-female", "flt001"],
 }
-VALIDATION = {"ct-body": ["1PA038"], "ct-head": ["1BB026"]}  # 1PA022 and 1BC047 are kept for tests
-CT_SOURCE = (
-    "CBCTs simulated from CTs of TCIA Pelvic-Reference-Data (CC BY 3.0), TCIA NSCLC-Radiomics (CC BY-NC 3.0) "
-    "and SynthRAD2023 (CC BY-NC 4.0)"
+VALIDATION = {"ct-body": ["1PA038"], "ct-head": ["1BB026"]}  # 1PA022, 1BC047 and breast-flt013 are kept for tests
+SOURCE = (
+    "CBCTs simulated from CTs of TCIA Pelvic-Reference-Data, 4D-Lung, NSCLC Radiogenomics, C4KC-KiTS and "
+    "ACRIN-FLT-Breast (CC BY 3.0), TCIA NSCLC-Radiomics (CC BY-NC 3.0), SynthRAD2023 (CC BY-NC 4.0) and the "
+    "Visible Human Project"
 )
-PAIR_SOURCE = "TCIA Pancreatic-CT-CBCT-SEG, patient 001, fraction 2 (Hong et al. 2022), CC BY 4.0"
+SLICE_MM = 3.0  # thinner slices repeat each other, so only some of those are used
+ON_A_GPU: dict[str, dict[str, object]] = {
+    "default": {"batch_size": 32, "l1_steps": 12000, "validate_every": 3000},
+    "swinir": {"batch_size": 8, "pretrain_batch_size": 8, "l1_steps": 5000, "validate_every": 2500},
+}
+NETWORKS = {"default": [], "swinir": ["--network=two_stage_swinir"]}
 
 
-def linked(data: Path, folder: Path, *groups: dict[str, list[str]]) -> Path:
+def gather(data: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (data / part / f"{name}.nii.gz" for group in groups for part in group for name in group[part]):
-        if not (folder / path.name).is_symlink():
-            (folder / path.name).symlink_to(path.resolve(strict=True))
-    return folder
+    for path in (
+        data / part / f"{name}.nii.gz" for side in (TRAIN, VALIDATION) for part in side for name in side[part]
+    ):
+        if (folder / path.name).exists():
+            continue
+        ct = read_scan(path)
+        if (step := int(SLICE_MM / ct.spacing_mm[2] + 0.01)) > 1:
+            write_scan(folder / path.name, cropped(ct, (slice(0, None), slice(0, None), slice(0, None, step))))
+        else:
+            (folder / path.name).symlink_to(path.resolve())
 
 
-def train(run: Path, *options: object, **settings: object) -> None:
-    settings |= {"simulation_dir": run.with_name("simulations"), "anatomy": "head, thorax, abdomen and pelvis"}
-    arguments = [*options, *(f"--set={name}={value}" for name, value in settings.items()), *["--resume"] * run.exists()]
-    command = [sys.executable, "-m", "synthct", "train", "cbct", "--preset=general", "-o", run, *arguments]
-    subprocess.run(list(map(str, command)), check=True)
+def arguments_for(name: str, runs: Path) -> list[str]:
+    """Those of ``synthct``."""
+    (runs / "split.json").write_text(
+        json.dumps({"validation": [one for names in VALIDATION.values() for one in names]})
+    )
+    settings = ON_A_GPU[name] | {
+        "split_file": runs / "split.json",
+        "simulation_dir": runs / "outlined",
+        "anatomy": "head, neck, thorax, abdomen and pelvis",
+        "data_source": SOURCE,
+    }
+    options = [f"--data={runs / 'cts'}", f"--output={runs / name}", *["--resume"] * (runs / name).exists()]
+    return [
+        "train",
+        "cbct",
+        "--preset=general",
+        *NETWORKS[name],
+        *options,
+        *(f"--set={k}={v}" for k, v in settings.items()),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--only", choices=list(NETWORKS))
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
-    data, runs = arguments.data, arguments.output
-
-    cts, split = linked(data, runs / "all-cts", TRAIN, VALIDATION), runs / "split.json"
-    split.write_text(json.dumps({"validation": [name for names in VALIDATION.values() for name in names]}))
-    train(runs / "simulated", "--data", cts, split_file=split, data_source=CT_SOURCE)
-
-    both = ("--data", data / "cbct-ct-abdomen/fraction02", "--ct-data", linked(data, runs / "training-cts", TRAIN))
-    further = {"init_dir": runs / "simulated", "l1_steps": 1500, "l1_learning_rate": 1e-3}
-    train(runs / "shipped", *both, data_source=PAIR_SOURCE, **further)
+    gather(arguments.data, arguments.output / "cts")
+    for name in [arguments.only] if arguments.only else NETWORKS:
+        own = [*arguments_for(name, arguments.output), *(f"--set={setting}" for setting in arguments.set)]
+        subprocess.run([sys.executable, "-m", "synthct", *own], check=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ PRESETS = {  # with the overlays that each puts on train.yaml
     "mr": {"paper": [], "small": ["small"], "head": ["small", "head"]},
 }
 NETWORKS = {  # each is an overlay among its bundle's configs
-    "cbct": ["swinir", "swinv2", "swinv2_gp", "cnn"],
+    "cbct": ["swinir", "swinv2", "swinv2_gp", "cnn", "two_stage_swinir", "levelled"],
     "mr": ["full", "no_gsm", "no_sc_no_gsm", "sc_cyclegan", "cyclegan"],
 }
 

@@ -1,5 +1,6 @@
 """How a model wants scans cut and scaled. It is part of ``model.json``."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from synthct.checks import check_choice, check_number
@@ -18,15 +19,19 @@ class Slicing:
         window_hu: The HU that map to 0 and 1.
         crop_pixels: The side of a training crop. Smaller slices are padded to it with air.
         plane: The slice plane.
+        pixel_range: Above 1, the network corrects the scan's own voxels. Pixels within this factor of ``spacing_mm``
+            are taken as they are. Others are resampled, and the result gets back all the detail which that removed.
     """
 
     spacing_mm: float
     window_hu: tuple[float, float]
     crop_pixels: int
     plane: str = "axial"
+    pixel_range: float = 1.0
 
     def __post_init__(self) -> None:
         check_number("spacing_mm", self.spacing_mm, 0.2, 20)
+        check_number("pixel_range", self.pixel_range, 1, 2)
         check_number("crop_pixels", self.crop_pixels, 16, 1024, whole=True)
         if self.crop_pixels % 8:
             raise Refusal(f"crop_pixels is {self.crop_pixels}. Give a multiple of 8.")
@@ -37,6 +42,20 @@ class Slicing:
     @property
     def crop_area(self) -> int:
         return self.crop_pixels**2
+
+    @property
+    def keeps_detail(self) -> bool:
+        return self.pixel_range > 1
+
+    def takes_as_is(self, scan_mm: Iterable[float]) -> bool:
+        """Whether the pixels of an axially ordered scan with that spacing need no resampling."""
+        least, most = self.spacing_mm / self.pixel_range, self.spacing_mm * self.pixel_range
+        return self.keeps_detail and all(least <= side <= most for side in list(scan_mm)[:2])
+
+    def pixel_mm(self, scan_mm: Iterable[float]) -> float:
+        """The size of the pixels that the network gets of such a scan."""
+        across, down, *_ = sides = list(scan_mm)
+        return float(across + down) / 2 if self.takes_as_is(sides) else self.spacing_mm
 
 
 @dataclass(frozen=True)

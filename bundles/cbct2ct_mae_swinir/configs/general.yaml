@@ -1,14 +1,15 @@
-# Overlay: the shipped model's recipe, for real pairs, CTs alone, or both. About 40 minutes on two CPU cores.
-network: "@levelled"
+# Overlay: the shipped model's recipe, for real pairs, CTs alone, or both. It trains for 90 minutes at most.
+network: "@two_stage"
 stages: [finetune_l1]
+minutes: 90
 
-spacing_mm: 3.0
-crop_pixels: 96
+spacing_mm: 1.15
+pixel_range: 1.35
+crop_pixels: 320
 mask_margin_mm: 5.0
-validation_slices: 96
-validate_every: 400
+validation_slices: 48
+validate_every: 500
 
-simulations: 96
 simulated_share: 0.8
 
 flips: false
@@ -18,14 +19,13 @@ inserts: 0.3
 imitation: 0.15
 narrowing: 0.35
 
-batch_size: 16
-micro_batch_size: 16
+batch_size: 4
+micro_batch_size: 32
 optimizer: soap
 schedule: cosine
 warmup_share: 0.03
 l1_learning_rate: 1.5e-3
-l1_steps: 6000
+l1_steps: 20000
 
-workers: 1  # makes crops while the optimiser leaves a core idle
 checkpointing: false
 checkpoint_seconds: 30

@@ -18,6 +18,7 @@ seed: 0
 # Data
 air_value: null  # the CBCTs' value for air, if it cannot be told
 spacing_mm: 1.0
+pixel_range: 1.0  # above 1, a scan's own pixels are taken if they are within this factor of spacing_mm
 window_hu: [-1024, 3071]
 crop_pixels: 160
 exclude_moved_gas: true
@@ -28,9 +29,9 @@ validate_every: 1000
 profile: synthrad2023
 
 # CTs without a CBCT
-simulations: 24  # short CBCTs from each; with 0 they serve only pretraining
+simulations: 24  # slices of each one that is held out, to validate on; with 0 they all serve only pretraining
 simulated_share: 0.5  # of the crops, beside real pairs
-simulation_dir: null  # keeps them for other runs
+simulation_dir: null  # keeps the outlined CTs for other runs
 
 # Augmentation
 flips: true
@@ -51,6 +52,9 @@ group_tokens: [64, 32, 0, 32, 16, 0]
 drop_path: 0.1
 cnn_channels: [64, 128, 256, 512]
 levelled_channels: [16, 48, 80, 112, 144]
+coarse_channels: [32, 64, 96, 128, 128]  # these three for the two-stage network
+fine_stage: "@fine_unet"
+fine_channels: [32, 48, 64, 80]
 gain: 1.0
 
 # Stages. Each lasts its steps if they are given, and otherwise the epochs.
@@ -104,6 +108,13 @@ cnn:
 levelled:
   name: levelled
   channels: "@levelled_channels"
+fine_unet:
+  name: unet
+  channels: "@fine_channels"
+two_stage:
+  name: two_stage
+  channels: "@coarse_channels"
+  fine: "@fine_stage"
 network_def:
   _target_: scripts.cbct2ct.networks.build_network
   description: "@network"
@@ -117,6 +128,7 @@ slicing:
   spacing_mm: "@spacing_mm"
   window_hu: "@window_hu"
   crop_pixels: "@crop_pixels"
+  pixel_range: "@pixel_range"
 augmentation:
   _target_: scripts.cbct2ct.stages.pair_augmentation
   slicing: "@slicing"

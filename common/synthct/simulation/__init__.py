@@ -7,10 +7,10 @@ from synthct.errors import Refusal
 RECORD = "simulation.json"
 
 
-def require_tomography(otherwise: str = "") -> None:
+def require_tomography() -> None:
     try:
         metadata.version("itk-rtk")
     except metadata.PackageNotFoundError:
         raise Refusal(
-            f"Simulating a CBCT needs RTK. In synthct's source folder, run pip install '.[simulate]'{otherwise}."
+            "Simulating a whole CBCT needs RTK. In synthct's source folder, run pip install '.[simulate]'."
         ) from None

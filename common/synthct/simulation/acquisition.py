@@ -6,6 +6,7 @@ import numpy as np
 
 HEAD_WIDTH_MM = 240.0  # a narrower body part gets a head's protocol
 WIDEST_VIEW_MM = 470.0
+DETECTOR_MM = 265.0  # its width at the isocentre
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,16 @@
-"""From the patient's thickness along each ray to what a scanner takes it to be. Arrays are (views, rows, columns)."""
+"""From the patient's thickness along each ray to what a scanner takes it to be.
+
+Arrays are ``(scanners, views, rows, columns)``, and ``settings`` are the scanners' ``Acquisition``s side by side.
+"""
+
+import math
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+import torch
 
-from synthct.simulation.acquisition import Acquisition
-from synthct.simulation.tomography import Orbit
+from synthct.simulation.batches import bell
 
 # Attenuation per mm, from NIST's tables (Hubbell and Seltzer). Bone is cortical, at 1.92 g/ml.
 KEV = np.array([30, 40, 50, 60, 80, 100])
@@ -19,76 +25,106 @@ SCATTER_SIGMA_MM, ASSUMED_SIGMA_MM = (25.0, 110.0), (35.0, 90.0)
 LAG_DEGREES = 25.0
 
 
-def measured_mm(
-    thickness: np.ndarray, of_bone: np.ndarray, orbit: Orbit, settings: Acquisition, random: np.random.Generator
-) -> np.ndarray:
+class Rays(NamedTuple):
+    """Where the rays run, in tensors that broadcast to the arrays' shape. Lengths are mm at the isocentre.
+
+    Attributes:
+        degrees: Of each view, in even steps.
+        row_mm: The height of a row.
+        lit: The columns that the collimator leaves open.
+    """
+
+    degrees: torch.Tensor
+    columns: torch.Tensor
+    row_mm: float
+    lit: torch.Tensor
+
+    @property
+    def column_mm(self) -> torch.Tensor:
+        return self.columns[..., 1:2] - self.columns[..., :1]
+
+
+def measured_mm(thickness: torch.Tensor, of_bone: torch.Tensor, rays: Rays, settings: SimpleNamespace) -> torch.Tensor:
     """The thickness as the scanner finds it.
 
     Args:
         thickness: Millimetres of water that attenuate as much at a CT's energy.
         of_bone: The part of that which is due to bone.
     """
-    sag = settings.bowtie_sag_mm * np.sin(np.radians(orbit.angles))[:, None, None]
-    spectra, assumed = _spectra(orbit.columns + sag, settings), _spectra(orbit.columns, settings)
-    flood = spectra.sum(axis=0)
+    sag = settings.bowtie_sag_mm * rays.degrees.deg2rad().sin()
+    spectra, assumed = _spectra(rays.columns + sag, settings), _spectra(rays.columns, settings)
+    flood = spectra.sum(0)
     attenuation = _attenuation(thickness, of_bone, spectra / flood, settings)
-    image = flood * np.exp(-attenuation)
+    image = flood * torch.exp(-attenuation)
 
-    source = flood * np.exp(-0.85 * attenuation) * attenuation.clip(0) ** 1.1  # Sun and Star-Lack's form
-    image += settings.scatter * _spread(source, SCATTER_SIGMA_MM, orbit)
-    ceiling = 1 - settings.saturation if settings.saturation else np.inf
-    image = _detected(image, orbit, settings, random).clip(max=ceiling)
-    estimate = settings.scatter_removed * settings.scatter * _spread(source, ASSUMED_SIGMA_MM, orbit)
-    image = np.maximum(image - estimate, 0.15 * image)
+    # Sun and Star-Lack's form
+    source = rays.lit * flood * torch.exp(-0.85 * attenuation) * attenuation.clamp(min=0) ** 1.1
+    image += settings.scatter * _spread(source, SCATTER_SIGMA_MM, rays)
+    ceiling = torch.where(settings.saturation > 0, 1 - settings.saturation, math.inf)
+    image = _detected(image, rays, settings).minimum(ceiling)
+    estimate = settings.scatter_removed * settings.scatter * _spread(source, ASSUMED_SIGMA_MM, rays)
+    image = (image - estimate).maximum(0.15 * image)
 
-    across = orbit.columns / np.abs(orbit.columns).max()
+    across = rays.columns / (rays.lit * rays.columns).abs().amax(-1, keepdim=True)
     flood_error = settings.flood_bow * across**2 + settings.flood_tilt * across**3
-    return ((flood_error - np.log(image / assumed.sum(axis=0).clip(max=ceiling))) / CT_WATER).astype(np.float32)
+    return (flood_error - torch.log(image / assumed.sum(0).minimum(ceiling))) / CT_WATER
 
 
-def _spectra(columns: np.ndarray, settings: Acquisition) -> np.ndarray:
+def _spectra(columns: torch.Tensor, settings: SimpleNamespace) -> torch.Tensor:
     """The energy in each band behind the bowtie, by Kramers' law. It sums to 1 on the axis."""
-    tube = BAND_KEV * (settings.kvp + 5 - KEV).clip(0) * np.exp(-ALUMINIUM * FILTER_MM)
-    bowtie = settings.bowtie_mm * (1 - np.exp(-((columns / (0.35 * settings.view_mm)) ** 2)))
-    bands = [share * np.exp(-metal * bowtie) for share, metal in zip(tube / tube.sum(), ALUMINIUM, strict=True)]
-    return np.array(bands, np.float32)
+    kev, band_kev, aluminium = columns.new_tensor(np.array([KEV, BAND_KEV, ALUMINIUM]))[..., None, None, None, None]
+    tube = band_kev * (settings.kvp + 5 - kev).clamp(min=0) * torch.exp(-aluminium * FILTER_MM)
+    bowtie = settings.bowtie_mm * (1 - torch.exp(-((columns / (0.35 * settings.view_mm)) ** 2)))
+    return tube / tube.sum(0) * torch.exp(-aluminium * bowtie)
 
 
-def _attenuation(thickness: np.ndarray, of_bone: np.ndarray, spectra: np.ndarray, settings: Acquisition) -> np.ndarray:
+def _attenuation(
+    thickness: torch.Tensor, of_bone: torch.Tensor, spectra: torch.Tensor, settings: SimpleNamespace
+) -> torch.Tensor:
     """Minus the logarithm of the primary beam's share. The scanner has corrected some of the hardening."""
+    as_water, with_bone = torch.zeros_like(thickness), torch.zeros_like(thickness)
+    for share, water, bone in zip(spectra, WATER.tolist(), (BONE * CT_WATER / CT_BONE).tolist(), strict=True):
+        exponent = -water * thickness
+        as_water.addcmul_(share, exponent.exp())
+        with_bone.addcmul_(share, exponent.add_(of_bone, alpha=water - bone).exp_())
+    as_water, with_bone = (-passed.clamp(min=1e-20).log() for passed in (as_water, with_bone))
+    ideal = CT_WATER * thickness
+    return ideal + settings.hardening * (as_water - ideal) + settings.bone_hardening * (with_bone - as_water)
 
-    def hardened(of_water: np.ndarray, of_bone: np.ndarray | float) -> np.ndarray:
-        bands = zip(spectra, WATER.tolist(), (BONE * CT_WATER / CT_BONE).tolist(), strict=True)
-        passed = sum(share * np.exp(-water * of_water - bone * of_bone) for share, water, bone in bands)
-        return np.asarray(-np.log(np.maximum(passed, 1e-20)))
 
-    as_water, ideal = hardened(thickness, 0.0), CT_WATER * thickness
-    by_bone = hardened(thickness - of_bone, of_bone) - as_water
-    return ideal + settings.hardening * (as_water - ideal) + settings.bone_hardening * by_bone
-
-
-def _spread(source: np.ndarray, sigmas_mm: tuple[float, float], orbit: Orbit) -> np.ndarray:
+def _spread(source: torch.Tensor, sigmas_mm: tuple[float, float], rays: Rays) -> torch.Tensor:
     """A narrow and a wide blur. The patient goes on beyond the rows, and the beam ends at the columns."""
-
-    def weights(places: np.ndarray, sigma_mm: float) -> np.ndarray:
-        bell = np.exp(-0.5 * ((places[:, None] - places) / sigma_mm) ** 2)
-        return (bell * (places[1] - places[0]) / (np.sqrt(2 * np.pi) * sigma_mm)).astype(np.float32)
-
-    total = np.zeros_like(source)
+    spread = torch.zeros_like(source)
     for share, sigma_mm in zip((0.3, 0.7), sigmas_mm, strict=True):
-        along = weights(orbit.rows, sigma_mm)
-        total += share * (along / along.sum(axis=1, keepdims=True)) @ source @ weights(orbit.columns, sigma_mm)
-    return total
+        across = bell(rays.columns, sigma_mm) * (share * rays.column_mm / (math.sqrt(2 * math.pi) * sigma_mm))
+        spread += (_along_rows(source, sigma_mm / rays.row_mm).flatten(1, 2) @ across[:, 0]).view_as(source)
+    return spread
 
 
-def _detected(image: np.ndarray, orbit: Orbit, settings: Acquisition, random: np.random.Generator) -> np.ndarray:
+def _along_rows(values: torch.Tensor, sigma_rows: float) -> torch.Tensor:
+    if values.shape[2] == 1:
+        return values
+    weights = bell(torch.arange(values.shape[2], device=values.device)[None], sigma_rows)
+    return weights / weights.sum(1, keepdim=True) @ values
+
+
+def _detected(image: torch.Tensor, rays: Rays, settings: SimpleNamespace) -> torch.Tensor:
     """With the afterglow of earlier views, each pixel's error of gain, and the photons' noise."""
-    kept = np.exp(-abs(orbit.angles[1] - orbit.angles[0]) / LAG_DEGREES)
-    glow = signal.lfilter([1 - kept], [1, -kept], image, axis=0, zi=kept * image[:1])[0].astype(np.float32)
+    degrees = rays.degrees[0, :, 0]
+    afterglow = torch.exp(-(degrees - degrees.T).abs() / LAG_DEGREES).tril()
+    glow = (afterglow / afterglow.sum(1, keepdim=True) @ image.flatten(2)).view_as(image)
     image = image + settings.lag * (glow - image)
 
-    pixel_mm2 = (orbit.columns[1] - orbit.columns[0]) * (orbit.rows[1] - orbit.rows[0])
-    gain = ndimage.gaussian_filter1d(random.laplace(0, settings.rings / np.sqrt(pixel_mm2), image.shape[1:]), 1, axis=0)
-    photons = settings.photons_per_mm2 * pixel_mm2 / len(orbit.angles)
-    noise = random.standard_normal(image.shape, np.float32) * np.sqrt(image / photons)
-    return np.maximum(image * (1 + gain) + noise, 0.5 / photons).astype(np.float32)
+    pixel_mm2 = rays.column_mm * rays.row_mm
+    laplace = image.new_empty(2, *image[:, :1].shape).exponential_().diff(dim=0)[0]
+    gain = _along_rows(laplace * settings.rings / pixel_mm2.sqrt(), 1.0)
+    photons = settings.photons_per_mm2 * pixel_mm2 / len(degrees)
+    noise = torch.randn_like(image) * (image / photons).sqrt()
+    return (image * (1 + gain) + noise).maximum(0.5 / photons)
+
+
+def edge_errors(degrees: torch.Tensor, settings: SimpleNamespace) -> torch.Tensor:
+    """For each side of each view, first: a scanner misjudges what lies beyond, by an amount that changes around."""
+    rim = torch.stack([degrees - 90, degrees + 90]).deg2rad()
+    waves = (1.0, rim.cos(), rim.sin(), (2 * rim).cos(), (2 * rim).sin())
+    return torch.as_tensor(sum(error * wave for error, wave in zip(settings.edge_errors, waves, strict=True)))

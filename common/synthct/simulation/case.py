@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from synthct import __version__
 from synthct.errors import plain_errors
@@ -13,7 +14,9 @@ from synthct.geometry import Scan, resample
 from synthct.io.scans import write_scan
 from synthct.simulation import RECORD
 from synthct.simulation.acquisition import Acquisition, draw_acquisition
-from synthct.simulation.scanner import field_of_view, in_grey_scale, scan_patient
+from synthct.simulation.batches import side_by_side
+from synthct.simulation.grey_scale import in_grey_scale
+from synthct.simulation.scanner import field_of_view, scan_patient
 from synthct.simulation.subject import Subject, centred_axis
 from synthct.transforms.load import LoadScand
 from synthct.transforms.tensors import as_scan
@@ -44,7 +47,10 @@ def simulate(subject: Subject, settings: Acquisition, random: np.random.Generato
 
     found = resample(Scan(found, density.affine), own.affine, own.values.shape).values
     seen = field_of_view(own_axes, settings)
-    return Scan(in_grey_scale(found, own.values, seen, spacing[:2].mean(), settings), own.affine), seen
+    slices = (torch.from_numpy(values).movedim(2, 0)[None] for values in (found, own.values, seen))
+    graded = in_grey_scale(next(slices), next(slices), next(slices), spacing[:2].mean(), side_by_side([settings]))
+    hu = 1000 * graded[0].movedim(0, 2).clamp(min=0).numpy() - 1000
+    return Scan(np.where(seen, hu, np.float32(-1000)), own.affine), seen
 
 
 def simulate_case(ct_path: Path, series: str | None, folder: Path, seed: int, severity: float) -> None:

@@ -1,6 +1,9 @@
 """What lies in the beam: the patient on a treatment couch, moving a little. Densities are 0 in air and 1 in water."""
 
+from typing import TypeVar
+
 import numpy as np
+import torch
 from scipy import ndimage
 
 from synthct.simulation.beam import CT_BONE, CT_WATER
@@ -9,6 +12,8 @@ from synthct.simulation.tomography import Axes
 COUCH_MM, COUCH_WIDTH_MM, SHELL_MM = 50.0, 500.0, 2.0
 SHELL, FOAM = 1.3, 0.05
 MOTION_SCALE_MM = 50.0
+
+Values = TypeVar("Values", np.ndarray, torch.Tensor)
 
 
 def with_couch(density: np.ndarray, axes: Axes, top_mm: float, weight: float) -> np.ndarray:
@@ -23,7 +28,7 @@ def with_couch(density: np.ndarray, axes: Axes, top_mm: float, weight: float) ->
     return density + couch[..., None].astype(np.float32)
 
 
-def bone_part(density: np.ndarray) -> np.ndarray:
+def bone_part(density: Values) -> Values:
     """What is denser than any soft tissue is taken as water mixed with cortical bone."""
     return (density - 1.1).clip(0) * (CT_BONE / (CT_BONE - CT_WATER))
 

@@ -4,19 +4,18 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 from scipy import ndimage
 
-from synthct.anatomy.calibration import AIR_HU
 from synthct.geometry import bounding_box
-from synthct.simulation.acquisition import Acquisition
-from synthct.simulation.beam import measured_mm
+from synthct.simulation.acquisition import DETECTOR_MM, Acquisition
+from synthct.simulation.batches import seeded, side_by_side
+from synthct.simulation.beam import Rays, edge_errors, measured_mm
 from synthct.simulation.patient import COUCH_MM, bone_part, draw_motion, moved, with_couch
 from synthct.simulation.tomography import SOURCE_MM, Axes, Orbit, project, reconstruct
 
-DETECTOR_MM = 265.0  # its width at the isocentre
 VIEWS_PER_PIXEL = 2.2  # across the field of view; more views than that change nothing
 BONE_VIEW_STEP = 4
-CONTRAST_SCALES_MM = (5.0, 15.0)  # coarser than the blur, and finer than the shading
 
 
 def field_of_view(axes: Axes, settings: Acquisition) -> np.ndarray:
@@ -52,41 +51,16 @@ def scan_patient(
     of_bone = project(bone_part(density), axes, replace(orbit, angles=few))
     of_bone = np.minimum(ndimage.zoom(of_bone, (len(orbit.angles) / len(few), 1, 1), order=1), thickness)
 
-    measured = measured_mm(thickness, of_bone, orbit, settings, random)
-    found = reconstruct(measured, orbit, shown, settings.extrapolation_mm, _edge_errors(orbit, settings))
+    degrees, columns = (torch.tensor(values, dtype=torch.float32) for values in (orbit.angles, orbit.columns))
+    rays = Rays(degrees.view(1, -1, 1, 1), columns.view(1, 1, 1, -1), orbit.rows[1] - orbit.rows[0], torch.tensor(True))
+    scanner = side_by_side([settings])
+    with seeded(random):
+        measured = measured_mm(torch.from_numpy(thickness)[None], torch.from_numpy(of_bone)[None], rays, scanner)
+    errors = edge_errors(rays.degrees, scanner).flatten(1).numpy()
+    found = reconstruct(measured[0].numpy(), orbit, shown, settings.extrapolation_mm, errors)
     # Projecting and reconstructing each blur by a linear interpolation, which is no scanner's doing.
     found -= ndimage.laplace(found, mode="nearest") / 6
     return ndimage.gaussian_filter(found, [settings.blur_mm / (axis[1] - axis[0]) for axis in shown])
-
-
-def in_grey_scale(
-    found: np.ndarray, true: np.ndarray, seen: np.ndarray, pixel_mm: float, settings: Acquisition
-) -> np.ndarray:
-    """HU as the vendor has calibrated them, and air outside the field of view.
-
-    Scatter lifts the air inside a body. A calibration on a phantom with inserts takes some of that away again.
-    """
-    gain, soft = 1000.0, seen & (np.abs(true - 1) < 0.15)
-    if settings.tissue_hu is not None and soft.any():
-        level = max(float(np.median(found[soft] / true[soft])), 0.1)
-        lift = settings.contrast_restored * np.clip(level - _contrast(found, true, seen, pixel_mm), 0, 0.6 * level)
-        found, gain = found - lift, (settings.tissue_hu - settings.air_hu) / (level - lift)
-    return np.where(seen, (settings.air_hu + gain * found).clip(AIR_HU), AIR_HU).astype(np.float32)
-
-
-def _contrast(found: np.ndarray, true: np.ndarray, seen: np.ndarray, pixel_mm: float) -> float:
-    """How much the scan changes with the true density, away from the view's rim."""
-    fine, coarse = (np.array([mm, mm, 0]) / pixel_mm for mm in CONTRAST_SCALES_MM)
-    shown, real = (ndimage.gaussian_filter(v, fine) - ndimage.gaussian_filter(v, coarse) for v in (found, true))
-    weights = real * (ndimage.gaussian_filter((seen & (true > 0.02)).astype(np.float32), coarse) > 0.97)
-    return float((weights * shown).sum() / total) if (total := (weights * real).sum()) > 0 else np.inf
-
-
-def _edge_errors(orbit: Orbit, settings: Acquisition) -> np.ndarray:
-    """A scanner misjudges what lies beyond its view, by an amount that changes around the rim."""
-    rim = np.radians(orbit.angles + np.array([[-90], [90]]))
-    waves = (np.ones_like(rim), np.cos(rim), np.sin(rim), np.cos(2 * rim), np.sin(2 * rim))
-    return np.tensordot(settings.edge_errors, waves, 1)
 
 
 def _orbit(shown: Axes, settings: Acquisition) -> Orbit:

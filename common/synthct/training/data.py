@@ -9,7 +9,6 @@ from synthct.checks import check_given, check_number
 from synthct.distributed import by_leader
 from synthct.errors import Refusal
 from synthct.predicting.predictor import Step
-from synthct.simulation import require_tomography
 from synthct.slicing import Slicing
 from synthct.training.patients import find_sources
 from synthct.training.run_folder import CACHE, RunFolder
@@ -98,7 +97,6 @@ class TrainingData(Cohort):
         check_given("dataset_dir", self.dataset_dir or self.ct_dir)
         sources = find_sources(self.dataset_dir, self.modality, self.unlabelled_dir, self.ct_dir)
         if self.simulations.count and any(source.is_ct for source in sources):
-            require_tomography(", or set simulations=0 to keep the CTs without a CBCT for pretraining")
             sources = [replace(source, needs_cbct=source.is_ct) for source in sources]
         split = (
             read_split(self.split_file, sources)
@@ -115,8 +113,9 @@ class TrainingData(Cohort):
         sources = list({source.name: source for source in split.train + split.validation}.values())
         given = [source for source in sources if not source.needs_cbct]
         stacks = cache_stacks(run.path / CACHE, given, split.validation, self.reading, slicing)
-        stacks |= self.simulations.stacks([source for source in sources if source.needs_cbct], split, slicing, run)
+        stacks |= self.simulations.stacks([source for source in sources if source.needs_cbct], slicing, run)
         train, validation = divide(split, stacks)
+        validation = self.simulations.for_validation(validation, run)
         by_leader(lambda: run.keep_split(describe(split, train, validation)))
         counts = [
             f"{counted(sum(len(s.slices) for s in side), 'slice')} of {counted(len(side), 'case')}"

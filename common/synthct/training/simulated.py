@@ -1,39 +1,87 @@
-"""Pairs for the CTs that have no CBCT."""
+"""Pairs for the CTs that have no CBCT. Each crop of one is a new scan, in a new scanner."""
 
-import logging
+import functools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from synthct import __version__
+from synthct.anatomy.body import widened
+from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.checks import check_number
-from synthct.simulation.slabs import nominal_seconds, simulate_slabs
+from synthct.geometry import Scan
+from synthct.simulation.batches import seeded
+from synthct.simulation.sitting import Sitting, canvas_pixels, draw_sitting, scan_sittings
 from synthct.simulation.subject import Subject
 from synthct.slicing import Slicing
-from synthct.training.cache import Prepared, build_cache
+from synthct.training.cache import FULL_SCALE, Prepared, build_cache
 from synthct.training.patients import Source
 from synthct.training.run_folder import CACHE, RunFolder
-from synthct.training.split import Split
 from synthct.training.stacks import Stack, prepare_stack
+from synthct.training.validation import thinned
 from synthct.transforms.load import LoadScand
 from synthct.transforms.tensors import Data, as_scan, as_tensor
 
-TIME_SHARE = 0.25
-FOR_VALIDATION = 12
+FARTHEST_MOTION_MM = 7.0  # along the patient
+TISSUE_GAINS = (0.5, 1.2)  # of the simulated scanners, roughly
+SLICES_PER_MINUTE = 12  # of a run's time, so that those for validation take a twentieth of it
 
-logger = logging.getLogger(__name__)
+
+@dataclass(frozen=True, kw_only=True)
+class CTStack(Stack):
+    """A CT, whose ``planes`` hold it alone, with pixels of ``pixel_mm``."""
+
+    pixel_mm: float
+    slicing: Slicing
+    seed: int
+
+    def sitting(self, index: int, random: np.random.Generator) -> tuple[Sitting, torch.Tensor]:
+        """Of that slice, at any pixel size that the model takes as it is."""
+        planes, (low, high) = self.planes(), self.slicing.window_hu
+        reach = max(1, round(FARTHEST_MOTION_MM / abs(self.affine[2][2])))
+        near = np.clip(index + random.integers(-reach, reach + 1), 0, len(planes) - 1)
+        hu = low + planes[[index, near], 0] * np.float32((high - low) / FULL_SCALE)
+        density = np.where(hu > (OUTSIDE_HU - 1000) / 2, (1 + hu / 1000).clip(0), -1)
+        pixel_mm = self.slicing.spacing_mm * self.slicing.pixel_range ** random.uniform(-1, 1)
+        side = canvas_pixels(self.slicing.spacing_mm, self.slicing.crop_pixels)
+        return draw_sitting(density, self.pixel_mm, pixel_mm, side, random)
+
+    def intensities(self) -> list[np.ndarray]:
+        return [gain * quartiles for quartiles in super().intensities() for gain in TISSUE_GAINS]
+
+    def native(self) -> Data:
+        return self._scanned
+
+    @functools.cached_property
+    def _scanned(self) -> Data:
+        """Each slice in a scanner of its own, which is always the same."""
+        scans = []
+        for index in self.slices:
+            with seeded(random := np.random.default_rng([self.seed, index])):
+                sitting, planes = self.sitting(index, random)
+                scans.append(scan_sittings([sitting], planes[None]))
+        image, label, body = (torch.cat(parts)[:, 0].movedim(0, 2).numpy() for parts in zip(*scans, strict=True))
+        volumes = {"image": image, "label": label.clip(max=self.slicing.window_hu[1])}
+        volumes = {key: np.where(body, hu, np.float32(OUTSIDE_HU)) for key, hu in volumes.items()}
+        volumes |= dict.fromkeys(("mask", "body", "comparable"), body)
+        affine = np.diag([-self.slicing.spacing_mm, -self.slicing.spacing_mm, abs(self.affine[2][2]), 1])
+        return {key: as_tensor(Scan(values, affine)) for key, values in volumes.items()}
 
 
 @dataclass(frozen=True)
 class Simulations:
-    """How many short CBCTs are simulated from each CT, and how much they count.
+    """How the CTs without a CBCT are used.
 
     Attributes:
-        count: For each CT. With 0, a CT alone serves only pretraining.
+        count: The slices that are simulated from each CT that is held out, for validation. With 0, nothing is
+            simulated, and a CT alone serves only pretraining.
         share: Of the training crops, where there are real pairs too.
-        folder: Keeps the simulations for other runs. By default they go with the run's cache.
-        minutes: The run's limit, of which the simulations take about a quarter at most.
-        max_steps: A stage's limit. More simulations than steps are of no use.
+        seed: Draws their scanners.
+        folder: Keeps the outlined CTs for other runs. By default they go with the run's cache.
+        minutes: The run's limit, which limits the count too. So does ``max_steps``.
     """
 
     count: int = 0
@@ -47,50 +95,42 @@ class Simulations:
         check_number("simulations", self.count, 0, 1000, whole=True)
         check_number("simulated_share", self.share, 0, 1)
 
-    def stacks(self, sources: Sequence[Source], split: Split, slicing: Slicing, run: RunFolder) -> dict[str, Stack]:
-        if not sources:
-            return {}
-        count = run.record.setdefault("simulations", self._affordable(len(sources), slicing))
-        logger.info(f"Simulating up to {count} short CBCTs from each CT that has none.")
-
-        def count_for(source: Source) -> int:
-            return int(count if source in split.train else min(count, FOR_VALIDATION))
-
-        def prepare(source: Source) -> Prepared:
-            subject = Subject.of(as_scan(LoadScand("image", "ct")({"image": source.files["image"]})["image"]))
-            seed = (self.seed, int(source.hashes["image"][:8], 16))
-            slabs = simulate_slabs(subject, count_for(source), slicing.spacing_mm, seed)
-            data: Data = {key: as_tensor(scan) for key, scan in slabs.items()}
-            data |= {"mask": data["body"], "comparable": data["body"]}
-            return prepare_stack(data, slicing, source in split.validation)
-
+    def stacks(self, sources: Sequence[Source], slicing: Slicing, run: RunFolder) -> dict[str, Stack]:
+        settings = [__version__, "ct", asdict(slicing)]
         entries = build_cache(
-            self.folder or run.path / CACHE,
-            sources,
-            lambda source: [__version__, asdict(slicing), source in split.validation, count_for(source), self.seed],
-            prepare,
+            self.folder or run.path / CACHE, sources, lambda _: settings, lambda source: _prepare(source, slicing)
         )
-        return {s.name: Stack(s.name, path, True, **facts) for s, (path, facts) in zip(sources, entries, strict=True)}
+        return {
+            source.name: CTStack(source.name, path, True, **facts, slicing=slicing, seed=self.seed)
+            for source, (path, facts) in zip(sources, entries, strict=True)
+        }
+
+    def for_validation(self, stacks: Sequence[Stack], run: RunFolder) -> list[Stack]:
+        """The same, with only the slices of each CT that are to be simulated."""
+        limits = (self.count, self.max_steps or self.count, SLICES_PER_MINUTE * (self.minutes or self.count))
+        count = run.record.setdefault("simulations", max(1, int(min(limits))))
+        return [thinned([stack], count)[0] if isinstance(stack, CTStack) else stack for stack in stacks]
 
     def weighted(self, stacks: Sequence[Stack], sources: Sequence[Source]) -> list[Stack]:
-        """Real cases count equally, and simulated ones by their slices."""
+        """Real cases count equally, and simulated ones by the root of their volume, so a trunk is about two heads."""
         names = {source.name for source in sources if source.is_simulated}
-        slices = sum(len(stack.slices) for stack in stacks if stack.name in names)
+        sizes = {stack.name: stack.body_ml**0.5 for stack in stacks if stack.name in names}
         real = sum(stack.is_paired and stack.name not in names for stack in stacks)
-        if not slices:
+        if not sizes:
             return list(stacks)
         share = self.share if real else 1.0
-        return [
-            replace(
-                stack, weight=share * len(stack.slices) / slices if stack.name in names else (1 - share) / max(real, 1)
-            )
-            if stack.is_paired
-            else replace(stack, weight=1 / len(stacks))
-            for stack in stacks
-        ]
 
-    def _affordable(self, cts: int, slicing: Slicing) -> int:
-        limits = [self.count, (self.max_steps or self.count * cts) / cts]
-        if self.minutes:
-            limits.append(TIME_SHARE * 60 * self.minutes / nominal_seconds(slicing.spacing_mm) / cts)
-        return max(1, int(min(limits)))
+        def weight(stack: Stack) -> float:
+            if stack.name in names:
+                return share * sizes[stack.name] / sum(sizes.values())
+            return (1 - share) / real if stack.is_paired else 1 / len(stacks)
+
+        return [replace(stack, weight=weight(stack)) for stack in stacks]
+
+
+def _prepare(source: Source, slicing: Slicing) -> Prepared:
+    subject = Subject.of(as_scan(LoadScand("image", "ct")({"image": source.files["image"]})["image"]))
+    density = subject.density
+    hu = np.where(widened(subject.body, 2.0, density.spacing_mm), 1000 * density.values - 1000, np.float32(OUTSIDE_HU))
+    arrays, facts = prepare_stack({"image": as_tensor(Scan(hu, density.affine))}, slicing, False)
+    return arrays, facts | {"pixel_mm": slicing.pixel_mm(density.spacing_mm)}

@@ -26,6 +26,7 @@ NATIVE = ("image", "label", "mask", "body", "comparable")
 @dataclass(frozen=True)
 class Stack(CachedCase):
     affine: list[list[float]]
+    body_ml: float = 1.0
     weight: float | None = None  # how often it is drawn from, if not as often as the others
 
     @property
@@ -37,7 +38,7 @@ class Stack(CachedCase):
         return self.planes()[0, 0].size
 
     def intensities(self) -> list[np.ndarray]:
-        """Of every eighth slice, since a simulated stack holds many scanners."""
+        """Of every eighth slice."""
         return [intensities(self.planes()[k, 0] / FULL_SCALE) for k in self.slices[::8]] if self.is_paired else []
 
     def planes(self) -> np.ndarray:
@@ -94,4 +95,5 @@ def prepare_stack(data: Data, slicing: Slicing, keep_native: bool) -> Prepared:
     arrays = {"planes": packed(planes)}
     if keep_native:
         arrays |= {key: np.moveaxis(volumes[key], -1, 0).copy() for key in NATIVE}
-    return arrays, {"affine": affine.tolist(), "slices": slices}
+    body_ml = float((volumes["image"] > OUTSIDE_HU).sum() * image.spacing_mm.prod() / 1000)
+    return arrays, {"affine": affine.tolist(), "slices": slices, "body_ml": body_ml}

@@ -1,5 +1,6 @@
 """A stage with one loss against a target, on axial crops, and the Ignite engine that trains it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,9 @@ from torch.utils.data import DataLoader, Dataset
 from synthct import distributed
 from synthct.checks import check_number
 from synthct.devices import half_precision
-from synthct.training.crops import Crop, Crops
+from synthct.slicing import Slicing
+from synthct.training.batch import Batch
+from synthct.training.crops import Crops
 from synthct.training.monitor import Monitor
 from synthct.training.optimization import Optimization, gradient_norm
 from synthct.training.stacks import Stack
@@ -54,13 +57,20 @@ class EngineOptions:
     def half(self, network: torch.nn.Module) -> torch.dtype | None:
         return half_precision(self.device, network) if self.mixed_precision else None
 
-    def loader(self, crops: Dataset[Any], steps: range, batch_size: int, at_once: int) -> DataLoader[Any]:
+    def loader(
+        self,
+        crops: Dataset[Any],
+        steps: range,
+        batch_size: int,
+        at_once: int,
+        collate: Callable[..., Any] | None = None,
+    ) -> DataLoader[Any]:
         """This process's part of each of the ``steps``' batches, ``at_once`` crops at a time."""
         on_gpu, cores = self.device.type == "cuda", distributed.share_of_cores(joblib.cpu_count())
         workers = min(8, cores - 1) * on_gpu if self.workers is None else self.workers
         places = range(batch_size)[distributed.own_part(batch_size)]
         indices = [step * batch_size + place for step in steps for place in places]
-        return DataLoader(crops, at_once, sampler=indices, num_workers=workers, pin_memory=on_gpu)
+        return DataLoader(crops, at_once, sampler=indices, num_workers=workers, collate_fn=collate, pin_memory=on_gpu)
 
 
 @dataclass
@@ -120,12 +130,12 @@ class StageTrainer(SupervisedTrainer):
             device=options.device,
             max_epochs=1,
             train_data_loader=options.loader(
-                crops, range(monitor.checkpoint.step, task.steps), stage.batch_size, micro
+                crops, range(monitor.checkpoint.step, task.steps), stage.batch_size, micro, Batch.of
             ),
             network=task.module,
             optimizer=options.optimization.new_optimizer(task.module, stage.learning_rate),
             loss_function=stage.loss,
-            prepare_batch=_prepare_batch,
+            prepare_batch=functools.partial(_prepare_batch, task.slicing),
             inferer=MixedPrecisionInferer(half),
             amp=half == torch.float16,  # for its scaling of the loss
             amp_kwargs={"enabled": False},
@@ -165,8 +175,8 @@ class StageTrainer(SupervisedTrainer):
             self.terminate()
 
 
-def _prepare_batch(batch: Crop, device: torch.device, non_blocking: bool = False) -> tuple[Any, ...]:
+def _prepare_batch(slicing: Slicing, crops: Batch, device: torch.device, non_blocking: bool = False) -> tuple[Any, ...]:
     """The network's input, the target stacked with the pixels that count, and pretraining's hidden pixels."""
-    batch = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
+    batch = crops.on(device, slicing)
     target = torch.cat([batch["label"], batch["counted"]], dim=1)
     return batch["image"], target, (batch["hidden"],) if "hidden" in batch else (), {}

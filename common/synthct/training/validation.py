@@ -13,8 +13,8 @@ from synthct import distributed
 from synthct.predicting.predictor import Predictor
 from synthct.scoring.ignite_metrics import MaskedMetric
 from synthct.slicing import Slicing
+from synthct.training.batch import Crop
 from synthct.training.cache import CachedCase
-from synthct.training.crops import Crop
 from synthct.training.stacks import Stack
 
 PICTURE_HU = (-1000, 800)

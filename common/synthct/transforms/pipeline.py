@@ -17,13 +17,15 @@ def to_slices(slicing: Slicing, keys: Mapping[str, str] | None = None) -> list[T
     Cropping to the body makes the result independent of how much air a file holds, and spares the network that air.
 
     Args:
-        keys: As for ``ToSlicesd``. By default, what ``postprocessing`` needs.
+        keys: As for ``ToSlicesd``, for slices that crops are cut from. By default, what ``postprocessing`` needs.
     """
-    keys = keys or {"image": "image", "share": "body"}
+    for_training, keys = keys is not None, keys or {"image": "image", "share": "body"}
+    # A network that keeps detail has large crops, and is built so that the air around the body changes nothing.
+    least = 16 if slicing.keeps_detail and not for_training else slicing.crop_pixels
     return [
         ToSlicesd(keys, slicing),
         BorderPadd(tuple(keys), (BORDER_PIXELS, BORDER_PIXELS, 0)),
-        SpatialPadd(tuple(keys), (slicing.crop_pixels, slicing.crop_pixels, -1)),
+        SpatialPadd(tuple(keys), (least, least, -1)),
         DivisiblePadd(tuple(keys), (8, 8, 1)),
     ]
 

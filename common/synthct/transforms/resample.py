@@ -39,6 +39,8 @@ class ToSlicesd(MapTransform):
         box = bounding_box(image.values > self.slicing.window_hu[0])
         image = cropped(image, box)
         size = size_at_spacing(image.values.shape, image.spacing_mm, self.slicing.spacing_mm)
+        if self.slicing.takes_as_is(image.spacing_mm):
+            size = image.values.shape[:2]
         to_old = np.diag([*np.divide(image.values.shape[:2], size), 1, 1])
         to_old[:2, 3] = (to_old.diagonal()[:2] - 1) / 2
 
@@ -57,8 +59,8 @@ class FromSlicesd(MapTransform):
 
     ``pred`` has three channels on the grid of ``ToSlicesd``: the network's output, its input, and each pixel's
     share of body. What resampling took from the input is returned to the output where it stands out from noise,
-    as at gas, bone and markers. Where the scan's pixels are the model's own, the result is the network's output.
-    Outside ``mask`` it is air.
+    as at gas, bone and markers, or everywhere for a model that ``keeps_detail``. Where the scan's pixels are the
+    model's own, the result is the network's output. Outside ``mask`` it is air.
     """
 
     NOISE_HU = 80.0  # detail of this height is halved
@@ -83,7 +85,9 @@ class FromSlicesd(MapTransform):
             enlarged = np.zeros((3, *hu[..., part].shape), np.float32)
             for whole, channel in zip(enlarged, channels[..., part], strict=True):
                 whole[rows, columns] = resize_slices(channel, whole[rows, columns].shape[:2])
-            output = self._detailed(enlarged, source[..., part], body[..., part], axial.spacing_mm)
+            output = enlarged[0]
+            if not self.slicing.takes_as_is(axial.spacing_mm):
+                output = self._detailed(enlarged, source[..., part], body[..., part], axial.spacing_mm)
             output = (low + output * (high - low)).clip(max(low, OUTSIDE_HU), high)
             np.copyto(hu[..., part], output, where=mask[..., part])
         return {**data, "pred": with_values(data["source"], result.values)}
@@ -95,6 +99,9 @@ class FromSlicesd(MapTransform):
         output, blurred, floor = output.clip(0) / share, blurred / share, self.FLOOR_HU * per_hu
 
         gain = np.minimum((output + floor) / (blurred + floor), 3)  # shading dims detail as it dims tissue
-        detail = (_normalised(source, self.slicing) - blurred) * gain * ~widened(~body, self.SKIN_MM, spacing)
+        detail = (_normalised(source, self.slicing) - blurred) * gain
+        if self.slicing.keeps_detail:
+            return output + detail
+        detail *= ~widened(~body, self.SKIN_MM, spacing)
         power = ndimage.gaussian_filter(detail, (*(self.NOISE_SIGMA_MM / spacing[:2]), 0)) ** 2
         return output + detail * power / (power + (self.NOISE_HU * per_hu) ** 2)

@@ -7,10 +7,11 @@ from scripts.cbct2ct.cnn import ResidualUNet
 from scripts.cbct2ct.levelled import LevelledUNet
 from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.swinir import SwinIR
+from scripts.cbct2ct.two_stage import TwoStageNetwork
 from synthct.checks import check_number
 from synthct.model import described_network
 
-NETWORKS = {"swin": SwinIR, "cnn": ResidualUNet, "levelled": LevelledUNet}
+NETWORKS = {"swin": SwinIR, "cnn": ResidualUNet, "levelled": LevelledUNet, "two_stage": TwoStageNetwork}
 
 
 def build_network(description: Mapping[str, Any], seed: int = 0, checkpointing: bool = False) -> ResidualNetwork:

@@ -12,6 +12,7 @@ from scripts.cbct2ct.losses import PerceptualLoss
 from scripts.cbct2ct.pretraining import HidePatchesd, MaskedAutoencoder
 from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.swinir import SwinIR
+from scripts.cbct2ct.two_stage import TwoStageNetwork
 from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.model_files import PRETRAINING
@@ -26,12 +27,17 @@ class Pretraining(SupervisedStage):
     purpose: ClassVar[str] = PRETRAINING
 
     def prepare(self, network: nn.Module) -> None:
-        if not isinstance(network, SwinIR):
+        if not isinstance(_pretrained_part(network), SwinIR):
             raise Refusal("Masked pretraining needs a Swin network. Leave pretrain out of the stages.")
 
     def begin(self, network: nn.Module, makes_ct: bool) -> nn.Module:
-        assert isinstance(network, SwinIR)
-        return MaskedAutoencoder(network)
+        swin = _pretrained_part(network)
+        assert isinstance(swin, SwinIR)
+        return MaskedAutoencoder(swin)
+
+
+def _pretrained_part(network: nn.Module) -> nn.Module:
+    return network.fine if isinstance(network, TwoStageNetwork) else network
 
 
 @dataclass
@@ -66,7 +72,7 @@ def pair_augmentation(
         warp: The largest relative zoom, and the largest rotation in radians.
         shading: The strength of ``RandShaded``.
         inserts: The share of crops that get a drawn pocket of gas, and the share that get a dense spot.
-        imitation: The share of crops whose CBCT is imitated from their CT.
+        imitation: The share of crops whose CBCT is simulated from their CT.
         narrowing: The share of crops that are cut to a narrow field of view.
     """
     check_number("warp", warp, 0, 0.5)

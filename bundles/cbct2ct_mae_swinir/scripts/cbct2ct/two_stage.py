@@ -1,0 +1,111 @@
+"""A network that corrects a scan and cannot repaint it, whatever its weights."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from scripts.cbct2ct.body_unet import AIR, PER_DENSITY, BodyUNet, density_of
+from scripts.cbct2ct.residual import ResidualNetwork
+from scripts.cbct2ct.swinir import SwinIR
+
+KNOT_PIXELS = 8
+LEAST_GAIN, MOST_GAIN = 0.7, 2.5
+REACH, REACH_PER_CONTRAST = 0.2, 0.3  # in densities: 200 HU, and that share of a pixel's distance from water
+
+
+class SmoothFields(nn.Module):
+    """The coarse stage. From the whole slice it finds a gain, an offset, and how strong the fine stage is to be.
+
+    They are blurred between knots that lie 8 pixels apart, so they can hold no edge and nothing small.
+    """
+
+    knot: Final[int] = KNOT_PIXELS
+    least: Final[float] = LEAST_GAIN
+    span: Final[float] = MOST_GAIN - LEAST_GAIN
+    neutral: Final[float] = math.log((1 - LEAST_GAIN) / (MOST_GAIN - 1))  # gives a gain of 1
+
+    def __init__(self, channels: Sequence[int]) -> None:
+        super().__init__()
+        self.unet = BodyUNet(channels, KNOT_PIXELS // 2, 3, skipped=1)
+
+    def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
+        knots, body = self.unet(image)
+        gain, offset, strength = knots.split(1, 1)
+        fields = [self.least + self.span * torch.sigmoid(gain + self.neutral), 0.3 * offset, 2 * strength.sigmoid()]
+        # The mean of the knots in the body alone, which also carries the fields one knot beyond it.
+        sums = _blurred(torch.cat([body * torch.cat(fields, 1), body], 1))
+        smooth = F.interpolate(sums[:, :3] / sums[:, 3:].clamp(min=1), scale_factor=float(self.knot), mode="bilinear")
+        return list(
+            smooth[..., self.knot : self.knot + image.shape[-2], self.knot : self.knot + image.shape[-1]].split(1, 1)
+        )
+
+
+def _blurred(knots: torch.Tensor) -> torch.Tensor:
+    """By weights of 1, 2 and 1 along each axis, and larger by one on each side."""
+    knots = F.pad(knots, [2, 2, 2, 2])
+    knots = knots[..., :-2, :] + 2 * knots[..., 1:-1, :] + knots[..., 2:, :]
+    return knots[..., :-2] + 2 * knots[..., 1:-1] + knots[..., 2:]
+
+
+class FineUNet(ResidualNetwork):
+    """A light fine stage. It works on cells of 2×2 pixels, and gives each pixel a correction of its own."""
+
+    def __init__(self, channels: Sequence[int] = (32, 48, 64, 80)) -> None:
+        super().__init__(2, 1.0)
+        self.unet = BodyUNet(channels, 2, 4)
+
+    def correction(self, padded: torch.Tensor) -> torch.Tensor:
+        return 0.03 * F.pixel_shuffle(self.unet(padded)[0], 2)[..., : padded.shape[-2], : padded.shape[-1]]
+
+    def start_as_identity(self) -> None:
+        self.unet.start_at_zero()
+
+
+class TwoStageNetwork(ResidualNetwork):
+    """Smooth fields are applied to the scan's own pixels. Then a fine stage mends noise, streaks and bone.
+
+    That stage sees only its neighbourhood, and has a limited reach: it cannot turn tissue into gas or bone, nor the
+    reverse. The images must have the window of −1024..3071 HU.
+
+    Args:
+        channels: Of the coarse stage, at each resolution.
+        fine: The ``name`` of the fine stage, ``unet`` or ``swin``, and its arguments.
+    """
+
+    air: Final[float] = AIR
+    per_density: Final[float] = PER_DENSITY
+    reach: Final[float] = REACH
+    reach_per_contrast: Final[float] = REACH_PER_CONTRAST
+
+    def __init__(self, fine: Mapping[str, Any], channels: Sequence[int] = (32, 64, 96, 128, 128)) -> None:
+        super().__init__(KNOT_PIXELS, 1.0)
+        kinds = {"unet": FineUNet, "swin": SwinIR}
+        if fine.get("name") not in kinds:
+            raise ValueError(f"the fine stage is unet or swin, not {fine.get('name')!r}")
+        self.coarse = SmoothFields(channels)
+        self.fine: ResidualNetwork = kinds[fine["name"]](**{key: value for key, value in fine.items() if key != "name"})
+
+    def pad(self, image: torch.Tensor) -> torch.Tensor:
+        return F.pad(image, [0, -image.shape[-1] % self.multiple, 0, -image.shape[-2] % self.multiple])
+
+    def correction(self, padded: torch.Tensor) -> torch.Tensor:
+        body = padded > 0
+        gain, offset, strength = self.coarse(padded)
+        density = (1 + offset + gain * (density_of(padded) - 1)).clamp(min=0)
+
+        levelled = body * (self.air + self.per_density * density)
+        wanted = strength * self.fine.correction(levelled * self.fine.gain) / (self.fine.gain * self.per_density)
+        reach = self.reach + self.reach_per_contrast * (density - 1).abs()
+        density = (density + reach * torch.tanh(wanted / reach)).clamp(min=0)
+        return body * (self.air + self.per_density * density).clamp(max=1) - padded
+
+    def start_as_identity(self) -> None:
+        self.coarse.unet.start_at_zero()
+        self.fine.start_as_identity()
+
+    def use_checkpointing(self) -> None:
+        self.fine.use_checkpointing()
