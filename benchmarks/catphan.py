@@ -1,17 +1,9 @@
-"""The inserts of a Catphan's sensitometry module, in a CBCT and in its synthetic CT.
-
-Usage: python benchmarks/catphan.py CBCT [--model DIR]
-"""
-
-import argparse
-from pathlib import Path
+"""The inserts of a Catphan's sensitometry module, in a CBCT and in its synthetic CT."""
 
 import numpy as np
 from scipy import ndimage
 
-from shipped_model import predict
 from synthct.geometry import Scan
-from synthct.io.scans import read_scan
 
 RING_MM, INSERT_MM = 58.5, 6.1  # radii
 INSERTS = ("air", "PMP", "LDPE", "polystyrene", "acrylic", "Delrin", "Teflon")
@@ -62,19 +54,3 @@ def measure(cbct: Scan, values: np.ndarray) -> dict[str, tuple[float, ...]]:
     index, places = find_inserts(cbct)
     plane, pixel = values[..., index], cbct.spacing_mm[0]
     return {name: (mean_near(plane, place, pixel), *edge(plane, place, pixel)) for name, place in places.items()}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cbct", type=Path)
-    parser.add_argument("--model")
-    arguments = parser.parse_args()
-    cbct = read_scan(arguments.cbct).oriented()
-    for title, values in {"CBCT": cbct.values, "Synthetic CT": predict(cbct, arguments.model)[0]}.items():
-        print(title)
-        for name, (hu, radius, width) in measure(cbct, values).items():
-            print(f"  {name:12}{hu:6.0f} HU, radius {radius:.1f} mm, edge {width:.1f} mm")
-
-
-if __name__ == "__main__":
-    main()

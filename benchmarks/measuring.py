@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+KEPT = Path(__file__).resolve().parents[1] / ".benchmarks"
 MEASURED_MAIN = """
 import sys, measuring, synthct.cli
 synthct.cli.main(sys.argv[1:])

@@ -19,14 +19,13 @@ import torch
 from monai.transforms import ResizeWithPadOrCrop
 
 from contestants import Heat
-from measuring import processor, run_synthct
+from measuring import KEPT, processor, run_synthct
 from synthct.cohort import find_cases
 from synthct.devices import choose_device, has_bfloat16_units
 from synthct.shipped import bundle_dir
 from synthct.simulation.phantom import draw_phantom
 from synthct.slicing import Slicing
 
-KEPT = Path(__file__).resolve().parents[1] / ".benchmarks"
 SIDE, CROP, SPAN_HU = 256, 160, 4095
 RATES = {"matmul_rate": "a @ b", "best_rate": "the best"}
 BRIEFLY = {

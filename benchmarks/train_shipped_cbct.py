@@ -31,8 +31,20 @@ SOURCE = (
 )
 SLICE_MM = 3.0  # thinner slices repeat each other, so only some of those are used
 ON_A_GPU: dict[str, dict[str, object]] = {
-    "default": {"batch_size": 32, "l1_steps": 12000, "validate_every": 3000},
-    "swinir": {"batch_size": 8, "pretrain_batch_size": 8, "l1_steps": 5000, "validate_every": 2500},
+    "default": {
+        "batch_size": 32,
+        "micro_batch_size": 32,
+        "fine_pixels": 192,
+        "l1_steps": 12000,
+        "validate_every": 3000,
+    },
+    "swinir": {
+        "batch_size": 16,
+        "micro_batch_size": 16,
+        "pretrain_batch_size": 4,
+        "l1_steps": 5000,
+        "validate_every": 2500,
+    },
 }
 NETWORKS = {"default": [], "swinir": ["--network=two_stage_swinir"]}
 

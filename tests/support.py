@@ -71,7 +71,7 @@ def as_real(phantom, folder):
     return folder
 
 
-def write_model(folder, network=TINY_SWIN, spacing_mm=6.0, add_hu=0.0, **about):
+def write_model(folder, network=TINY_SWIN, spacing_mm=6.0, add_hu=0.0, pixel_range=1.0, **about):
     """A model whose network returns its input, plus a constant."""
     module = build_network(network)
     module.start_as_identity()
@@ -85,7 +85,7 @@ def write_model(folder, network=TINY_SWIN, spacing_mm=6.0, add_hu=0.0, **about):
         "data": {"source": "none", "patients": 0, "fingerprints": []},
         "training": [],
     } | about
-    save_model(folder, module.state_dict(), Slicing(spacing_mm, (-1024, 3071), 16), about)
+    save_model(folder, module.state_dict(), Slicing(spacing_mm, (-1024, 3071), 16, pixel_range=pixel_range), about)
     return folder
 
 

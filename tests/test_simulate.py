@@ -186,12 +186,12 @@ def test_what_is_no_ct_in_hu_is_refused(synthct, coarse, head, role, cause, tmp_
     assert not (tmp_path / "case").exists()
 
 
-def test_without_rtk_the_extra_is_named(synthct, train, ct_file, tmp_path):
+def test_without_rtk_the_extra_is_named_and_training_needs_none(synthct, train, ct_file, tmp_path):
     with mock.patch("synthct.simulation.metadata", **{"PackageNotFoundError": metadata.PackageNotFoundError}) as absent:
         absent.version.side_effect = metadata.PackageNotFoundError
 
         synthct("simulate", ct_file, "-o", tmp_path / "case").refused(".[simulate]")
-        train(ct_file.parent, tmp_path / "run").refused(".[simulate]", "simulations=0")
+        train(ct_file.parent, tmp_path / "run", stages="finetune_l1").ok()
 
 
 def write_cts(folder, count):
@@ -227,9 +227,11 @@ def test_loose_pairs_do_not_pass_for_a_folder_of_cts(train, coarse, tmp_path):
     train(tmp_path / "data", tmp_path / "run").refused("holds no cases")
 
 
-def test_the_cheap_form_shades_a_ct_and_keeps_its_anatomy(coarse):
+def test_a_real_pair_s_cbct_can_be_simulated_from_its_ct(coarse):
     body = coarse.mask.values[None, ..., 4] > 0
-    label = torch.from_numpy((coarse.ct.values[None, ..., 4] + 1024) / np.float32(4095) * body)
+    body = np.pad(body, ((0, 0), (3, 3), (8, 8)))
+    hu = np.pad(coarse.ct.values[None, ..., 4], ((0, 0), (3, 3), (8, 8)))
+    label = torch.from_numpy((hu + 1024) / np.float32(4095) * body)
     transform = RandImitateCBCTd(Slicing(4.0, (-1024, 3071), 16), 1.0).set_random_state(0)
 
     images = np.array([transform({"image": label, "label": label})["image"].numpy() for _ in range(30)])

@@ -3,6 +3,7 @@
 Each format version has a drawn ``case``, a model of each network with the ``sct`` that it gave for
 that case, and a ``run`` on that case that was interrupted after two of its last stage's four steps.
 Its ``mr`` has the same for the MR bundle, and ``prepared`` is what ``synthct prepare`` made of the case.
+``general`` is such a run of the general preset, on CTs alone.
 """
 
 import shutil
@@ -19,7 +20,7 @@ from synthct.io.scans import read_scan
 VERSIONS = sorted(Path(__file__).with_name("stored").glob("v*"))
 
 
-@pytest.mark.parametrize("network", ["swinir", "swinv2_gp", "cnn"])
+@pytest.mark.parametrize("network", ["swinir", "swinv2_gp", "cnn", "levelled"])
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
 def test_a_stored_model_gives_the_hu_that_it_gave(predict, stored, network):
     cbct, then = read_scan(stored / "case/cbct.nii.gz"), read_scan(stored / network / "sct.nii.gz").values
@@ -41,6 +42,17 @@ def test_a_stored_run_resumes_with_its_history_and_its_optimiser(synthct, stored
     assert same_weights(weights(run / "pretrain"), weights(stored / "run/pretrain"))
     assert [scores["step"] for scores in read(run / "finetune_l1/result.json")["history"]] == [2, 4]
     assert torch.load(run / "finetune_l1/last.pt")["optimizer"]["param_groups"][0]["step"] == 4
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_run_on_cts_alone_resumes_with_its_own_network(synthct, stored, tmp_path):
+    run = shutil.copytree(stored / "general/run", tmp_path / "run")
+
+    outcome = synthct("train", "cbct", "--data", stored / "general/cts", "-o", run, "--resume").ok()
+
+    assert "finetune_l1 resumes at step 2" in outcome.stderr
+    assert read(run / "model.json")["network"] == read(stored / "levelled/model.json")["network"]
+    assert [scores["step"] for scores in read(run / "finetune_l1/result.json")["history"]] == [2, 4]
 
 
 @pytest.mark.parametrize("network", ["full", "cyclegan"])

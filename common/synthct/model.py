@@ -89,6 +89,7 @@ def load_model(
 
     Args:
         path: The model's folder, either of its two files, a bundle that has it in ``models/``, or a zip of those.
+            Or the name of a shipped model.
         build_network: Makes the network from the ``network`` entry of ``model.json``.
         modality: What the model must take as input.
         purpose: What it must have been trained for; None for any.

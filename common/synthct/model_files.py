@@ -11,6 +11,7 @@ from synthct.checks import check_format_version
 from synthct.errors import Refusal, plain_errors
 from synthct.files import read_json
 from synthct.foreign import description as foreign
+from synthct.shipped import named_model
 
 FORMAT_VERSION = 1
 WEIGHTS, DESCRIPTION = "model.pt", "model.json"
@@ -49,6 +50,7 @@ def refuse_foreign(path: Path, description: dict[str, Any], treatment: str) -> N
 
 
 def _described(path: Path) -> tuple[Traversable, dict[str, Any]]:
+    path = named_model(path)
     is_zip = path.suffix.lower() == ".zip" and path.is_file()
     folder = _in_zip(path) if is_zip else _model_folder(path)
     description = _read_description(folder)

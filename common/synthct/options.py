@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from synthct import __version__
 from synthct.errors import Refusal
 from synthct.scoring.profiles import DEFAULT_PROFILE, PROFILES
-from synthct.shipped import BUNDLES, NETWORKS
+from synthct.shipped import BUNDLES, MODELS, NETWORKS
 
 MODALITIES = list(BUNDLES)
 SCAN = "a DICOM folder, or a NIfTI, MetaImage or NRRD file"
@@ -50,7 +50,7 @@ def parser() -> Parser:
         add("--model", type=Path, action="append", default=[], metavar="DIR", help=about)
 
     def add_models(add: Any, about: str) -> None:
-        add_model(add, f"{about}: a folder or a zip; repeat for an ensemble")
+        add_model(add, f"{about}: a folder, a zip, or for cbct {' or '.join(MODELS)}; repeat for an ensemble")
         methods = ["weighted", "mean", "weighted_per_model"]
         add("--ensemble", choices=methods, default="weighted", help="(default: weighted)")
 

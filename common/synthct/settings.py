@@ -81,7 +81,9 @@ def _typed(key: str, value: Any, default: Any) -> Any:
         if key.endswith("dirs"):
             folders = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
             return [
-                Path(str(folder).strip()).expanduser() if isinstance(folder, str | int) else folder
+                Path(str(folder).strip()).expanduser()
+                if isinstance(folder, str | int) and not is_reference(folder)
+                else folder
                 for folder in folders
             ]
         return Path(str(value)).expanduser()

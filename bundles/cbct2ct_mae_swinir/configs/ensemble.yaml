@@ -1,7 +1,7 @@
 # Inference with several models, which may differ in network and pixel size.
 extends: inference.yaml
 
-model_dirs: null
+model_dirs: ["$str(@bundle_root) + '/models'", "$str(@bundle_root) + '/models/swinir'"]  # the shipped ones
 method: weighted  # or mean, or weighted_per_model
 
 models:

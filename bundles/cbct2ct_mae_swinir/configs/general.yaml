@@ -19,13 +19,14 @@ inserts: 0.3
 imitation: 0.15
 narrowing: 0.35
 
-batch_size: 4
-micro_batch_size: 32
+batch_size: 8
+micro_batch_size: 1  # a CPU then spends nothing on air. Give a GPU the whole batch.
 optimizer: soap
 schedule: cosine
 warmup_share: 0.03
 l1_learning_rate: 1.5e-3
-l1_steps: 20000
+l1_steps: 8000
 
+workers: 1  # simulates the crops on a second core. Give a GPU ten.
 checkpointing: false
 checkpoint_seconds: 30

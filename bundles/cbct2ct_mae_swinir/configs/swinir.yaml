@@ -1,3 +1,4 @@
 # Overlay: SwinIR.
+network: "@swin"
 swin_version: 1
 global_branch: false

@@ -52,9 +52,10 @@ group_tokens: [64, 32, 0, 32, 16, 0]
 drop_path: 0.1
 cnn_channels: [64, 128, 256, 512]
 levelled_channels: [16, 48, 80, 112, 144]
-coarse_channels: [32, 64, 96, 128, 128]  # these three for the two-stage network
+coarse_channels: [32, 64, 96, 128, 128]  # these four for the two-stage network
 fine_stage: "@fine_unet"
 fine_channels: [32, 48, 64, 80]
+fine_pixels: 112  # the side of the part of each crop that the fine stage learns from
 gain: 1.0
 
 # Stages. Each lasts its steps if they are given, and otherwise the epochs.
@@ -115,6 +116,7 @@ two_stage:
   name: two_stage
   channels: "@coarse_channels"
   fine: "@fine_stage"
+  window: "@fine_pixels"
 network_def:
   _target_: scripts.cbct2ct.networks.build_network
   description: "@network"

@@ -1,4 +1,5 @@
 # Overlay, after general.yaml: a small SwinIR as the fine stage, through the paper's whole recipe.
+network: "@two_stage"
 fine_stage: "@swin"
 width: 32
 depths: [2, 2]

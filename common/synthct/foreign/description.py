@@ -19,7 +19,7 @@ ONNX, TORCHSCRIPT = KINDS = ("onnx", "torchscript")
 AXES = {"L": 0, "R": 0, "P": 1, "A": 1, "S": 2, "I": 2}  # of a volume in LPS
 Z_SCORE = "z-score"
 TEXT = ("file", "modality", "anatomy", "data_source")
-ONLY_FOR = {"input_hu": "cbct", "crop_pixels": "cbct", "mr_top": "mr"}
+ONLY_FOR = {"input_hu": "cbct", "crop_pixels": "cbct", "pixel_range": "cbct", "mr_top": "mr"}
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Interface:
     patch: Any = None
     size_multiple: int = 1
     crop_pixels: int | None = None
+    pixel_range: float | None = None
     data_source: str = "not stated"
     sha256: str | None = None
 
@@ -83,6 +84,8 @@ class Interface:
         check_number("size_multiple", self.size_multiple, 1, 256, whole=True)
         if self.crop_pixels is not None:
             Slicing(self.spacing_mm, (-1024, 3071), self.crop_pixels)  # which checks it
+        if self.pixel_range is not None:
+            check_number("pixel_range", self.pixel_range, 1, 2)
         if self.patch is not None:
             if not isinstance(self.patch, list) or len(self.patch) != len(self.axes[0]):
                 raise Refusal(f"patch is {self.patch!r}. Give a list with a size for each of the axes.")
@@ -142,11 +145,12 @@ def describe(content: Mapping[str, Any], folder: Traversable) -> dict[str, Any]:
 
     slicing: dict[str, Any] = {"spacing_mm": interface.spacing_mm, "window_hu": interface.window_hu}
     if interface.modality == "cbct":
-        slicing["crop_pixels"] = interface.crop_pixels or 16
+        slicing |= {"crop_pixels": interface.crop_pixels or 16, "pixel_range": interface.pixel_range or 1.0}
     else:
         slicing |= {"planes": ["axial"], "crop_pixels": [16, 16], "mr_top": interface.mr_top}
     # Any of these changes the image, so an acceptance of the one must not hold for the other.
-    effective = {name: value for name, value in asdict(interface).items() if name not in ("file", "data_source")}
+    left_out = ("file", "data_source", *["pixel_range"] * (interface.pixel_range is None))
+    effective = {name: value for name, value in asdict(interface).items() if name not in left_out}
     return {
         "weights_sha256": hashlib.sha256(json.dumps(effective, sort_keys=True).encode()).hexdigest(),
         "purpose": "synthesis",

@@ -42,6 +42,8 @@ def pack(bundle: str, folder: Path, model: Path | None, overwrite: bool) -> None
     contents = _read(root, BUNDLE_FILES)
     contents |= {f"synthct/{name}": content for name, content in _read(package, PACKAGE_FILES, "bundles").items()}
     contents |= {f"models/{name}": read_bytes(source / name) for name in (WEIGHTS, DESCRIPTION)}
+    if description["weights_sha256"] == metadata.get("weights_sha256"):  # the other shipped models go along
+        contents |= _read(root, (f"models/*/{WEIGHTS}", f"models/*/{DESCRIPTION}"))
     contents |= _about(root, metadata, description) | _for_load(inference) | application_files(modality, metadata)
     with written_whole(checksum) as staged_checksum, written_whole(archive) as staged:
         _write_zip(staged, {f"{root.name}/{name}": content for name, content in contents.items()})

@@ -1,5 +1,6 @@
 """A single model's uncertainty: how much its result changes when the patient is mirrored."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,18 @@ import torch
 from synthct.devices import LARGE_NETWORK
 from synthct.inferer import VolumeNetwork
 from synthct.predicting.predictor import Predictor
+from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data, with_values
+
+MIRRORED_PIXELS, MOST_STEP = 2**20, 5
 
 
 @dataclass
 class MirroringPredictor(Predictor):
     """Puts that change at ``uncertainty``, in HU on the network's grid. The result itself stays as it is.
 
-    A large network is run only once on a CPU, where the second time would take minutes.
+    A large network is run only once on a CPU, where the second time would take minutes. Of a large stack of axial
+    slices only up to every fifth is mirrored, and stands for its neighbours.
     """
 
     slicing: Any
@@ -25,12 +30,14 @@ class MirroringPredictor(Predictor):
         data = super().infer(data)
         if not self.enabled or _is_slow(self.network):
             return data
-        mirrored = self.inferer(data["image"][None].flip(2), self.network)[0].flip(1)
+        image, step = data["image"], 1
+        if isinstance(self.slicing, Slicing) and not isinstance(self.network, VolumeNetwork):
+            step = min(MOST_STEP, math.ceil(image.numel() / MIRRORED_PIXELS))
+        mirrored = self.inferer(image[None, ..., ::step].flip(2), self.network)[0].flip(1)
         span_hu = self.slicing.window_hu[1] - self.slicing.window_hu[0]
-        return {
-            **data,
-            "uncertainty": with_values(data["image"], mirrored.sub_(data["pred"].as_tensor()).abs_().mul_(span_hu)),
-        }
+        change = mirrored.sub_(data["pred"].as_tensor()[..., ::step]).abs_().mul_(span_hu)
+        nearest = ((torch.arange(image.shape[-1]) + step // 2) // step).clamp(max=change.shape[-1] - 1)
+        return {**data, "uncertainty": with_values(image, change.as_subclass(torch.Tensor)[..., nearest])}
 
 
 def _is_slow(network: torch.nn.Module) -> bool:

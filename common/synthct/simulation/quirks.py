@@ -3,7 +3,7 @@
 Slices are ``(B, 1, N, N)`` densities around the isocentre, and ``quirks`` are ``Quirks`` side by side.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +14,7 @@ from synthct.simulation.batches import blurred
 
 SHADING_MM = 4.0  # an error that is coarser than this is shading, and a finer one is noise or a streak
 CORRECT_SHARE, MILD_SHARE = 0.14, 0.16
+CUT_RIM, WHOLE_RIM = 0.7, 0.1  # where the view cuts the body, and where it does not
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,21 @@ def draw_quirks(random: np.random.Generator, is_cut: bool) -> Quirks:
     kind = random.random()
     if kind < CORRECT_SHARE:
         return Quirks(shading_left=0, noise_left=0)
-    is_mild, rim = kind < CORRECT_SHARE + MILD_SHARE, (0.7 if is_cut else 0.1) * (random.random() < 0.6)
-    return Quirks(
+    is_mild, rim = kind < CORRECT_SHARE + MILD_SHARE, (CUT_RIM if is_cut else WHOLE_RIM) * (random.random() < 0.6)
+    return replace(
+        draw_rim(random, rim),
         shading_left=random.uniform(0.1, 0.6) if is_mild else 1.0,
         noise_left=random.uniform(0.3, 1) if is_mild else 1.0,
         bone_gain=random.uniform(0.75, 1.08) if random.random() < 0.6 else 1.0,
         glare=random.uniform(0, 0.2) * (random.random() < 0.4),
         glare_mm=random.uniform(2, 12),
         uneven=tuple(random.uniform(0, (0.1, 0.06)) * (random.random(2) < 0.5)),
-        rim=(*random.uniform(0, rim, 2), random.uniform(4, 15), random.uniform(15, 60)),
+    )
+
+
+def draw_rim(random: np.random.Generator, most: float) -> Quirks:
+    return Quirks(
+        rim=(*random.uniform(0, most, 2), random.uniform(4, 15), random.uniform(15, 60)),
         rim_waves=tuple(random.normal(0, (0.6, 1.1, 1.1, 0.7, 0.7))),
     )
 

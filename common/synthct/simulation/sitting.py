@@ -19,6 +19,7 @@ from synthct.simulation.slice_scanner import scan_slices
 
 CANVAS_MM = 500.0
 SEVERITY = (0.6, 1.35)
+COUCH_REACH_MM = 15.0  # further from the axis than the body, the couch is left out, which saves time
 PHANTOM_SHARE = 0.04
 WIDEST_MARGIN = 3  # pixels of air that an outline takes in
 
@@ -30,7 +31,8 @@ class Sitting:
     pixel_mm: float
     acquisition: Acquisition
     quirks: Quirks
-    margin: int
+    margin: int = 0
+    seed: int = 0
 
     def shown(self, planes: torch.Tensor) -> np.ndarray:
         """The body within the view."""
@@ -78,13 +80,18 @@ def draw_sitting(
     axis = (np.arange(side) - side // 2) * pixel_mm
     top_mm = axis[np.flatnonzero(body.any(axis=0))[-1]] + random.uniform(0, 15)
     density = with_couch(density.clip(0)[..., None], (axis, axis), top_mm, acquisition.couch)[..., 0]
-    planes = torch.from_numpy(np.stack([density, motion, body], dtype=np.float32) * _disc(side, side - 4))
-    return Sitting(pixel_mm, acquisition, quirks, int(random.integers(WIDEST_MARGIN + 1))), planes.half()
+    reach = np.hypot(*(np.argwhere(body[::4, ::4]) * 4 - side // 2).T).max(initial=0) + COUCH_REACH_MM / pixel_mm
+    planes = torch.from_numpy(
+        np.stack([density, motion, body], dtype=np.float32) * _disc(side, min(side - 4, 2 * reach))
+    )
+    return Sitting(pixel_mm, acquisition, quirks, *random.integers((WIDEST_MARGIN + 1, 2**62)).tolist()), planes.half()
 
 
 def scan_sittings(sittings: Sequence[Sitting], planes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """``(B, 1, N, N)`` each: the CBCTs and their CTs in HU, and the outlines within the views."""
-    (true, motion, body), device = planes.float().split(1, 1), planes.device
+    spare = _spare_pixels(planes) if planes.is_cpu else 0
+    inner = slice(spare, planes.shape[-1] - spare)
+    (true, motion, body), device = planes[..., inner, inner].float().split(1, 1), planes.device
     settings = side_by_side([one.acquisition for one in sittings], device)
     quirks = side_by_side([one.quirks for one in sittings], device)
     pixel_mm, margin = true.new_tensor([[one.pixel_mm, one.margin] for one in sittings]).T[..., None, None, None]
@@ -96,8 +103,18 @@ def scan_sittings(sittings: Sequence[Sitting], planes: torch.Tensor) -> tuple[to
     found = with_shading(with_rim(found, depth_mm, torch.atan2(axis, axis[:, None]), quirks), true, pixel_mm, quirks)
 
     for step in range(WIDEST_MARGIN):
-        body = torch.where(margin > step, F.max_pool2d(body, 3, 1, 1), body)
-    return 1000 * found.clamp(min=0) - 1000, 1000 * true - 1000, (body > 0) & (depth_mm > 0)
+        wider = body.maximum(body.roll(1, 2)).maximum(body.roll(-1, 2))
+        body = torch.where(margin > step, wider.maximum(wider.roll(1, 3)).maximum(wider.roll(-1, 3)), body)
+    found, true, body = (F.pad(one, [spare] * 4) for one in (found.clamp(min=0), true, body * (depth_mm > 0)))
+    return 1000 * found - 1000, 1000 * true - 1000, body > 0
+
+
+def _spare_pixels(planes: torch.Tensor) -> int:
+    """How much of each side of the canvas lies outside a circle around all that is on it."""
+    side, step = planes.shape[-1], 4
+    places = step * (planes[:, 0, ::step, ::step] > 0).any(0).nonzero() - side // 2
+    radius = float(places.float().norm(dim=1).max()) + 2 * step if len(places) else 0
+    return max(0, 16 * int((side // 2 - max(radius, 16)) // 16))
 
 
 def _disc(side: int, width: float) -> np.ndarray:

@@ -15,7 +15,7 @@ from synthct.simulation.beam import Rays, edge_errors, measured_mm
 from synthct.simulation.patient import bone_part
 from synthct.simulation.tomography import SOURCE_MM
 
-VIEWS_PER_PIXEL = 0.8  # in half a turn
+VIEWS_PER_PIXEL = 0.625  # in half a turn
 SLICE_MM = 2.5
 FADE_DEGREES = 15.0  # at each end of a short arc
 

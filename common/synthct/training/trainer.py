@@ -17,7 +17,6 @@ from torch.utils.data import DataLoader, Dataset
 from synthct import distributed
 from synthct.checks import check_number
 from synthct.devices import half_precision
-from synthct.slicing import Slicing
 from synthct.training.batch import Batch
 from synthct.training.crops import Crops
 from synthct.training.monitor import Monitor
@@ -130,12 +129,16 @@ class StageTrainer(SupervisedTrainer):
             device=options.device,
             max_epochs=1,
             train_data_loader=options.loader(
-                crops, range(monitor.checkpoint.step, task.steps), stage.batch_size, micro, Batch.of
+                crops,
+                range(monitor.checkpoint.step, task.steps),
+                stage.batch_size,
+                micro,
+                functools.partial(Batch.of, task.slicing, options.device),
             ),
             network=task.module,
             optimizer=options.optimization.new_optimizer(task.module, stage.learning_rate),
             loss_function=stage.loss,
-            prepare_batch=functools.partial(_prepare_batch, task.slicing),
+            prepare_batch=_prepare_batch,
             inferer=MixedPrecisionInferer(half),
             amp=half == torch.float16,  # for its scaling of the loss
             amp_kwargs={"enabled": False},
@@ -175,8 +178,8 @@ class StageTrainer(SupervisedTrainer):
             self.terminate()
 
 
-def _prepare_batch(slicing: Slicing, crops: Batch, device: torch.device, non_blocking: bool = False) -> tuple[Any, ...]:
+def _prepare_batch(crops: Batch, device: torch.device, non_blocking: bool = False) -> tuple[Any, ...]:
     """The network's input, the target stacked with the pixels that count, and pretraining's hidden pixels."""
-    batch = crops.on(device, slicing)
+    batch = crops.on(device)
     target = torch.cat([batch["label"], batch["counted"]], dim=1)
     return batch["image"], target, (batch["hidden"],) if "hidden" in batch else (), {}

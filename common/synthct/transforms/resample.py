@@ -98,10 +98,10 @@ class FromSlicesd(MapTransform):
         share = share.clip(0.1, 1)  # resampling mixed air into the skin
         output, blurred, floor = output.clip(0) / share, blurred / share, self.FLOOR_HU * per_hu
 
-        gain = np.minimum((output + floor) / (blurred + floor), 3)  # shading dims detail as it dims tissue
-        detail = (_normalised(source, self.slicing) - blurred) * gain
+        detail = _normalised(source, self.slicing) - blurred
         if self.slicing.keeps_detail:
             return output + detail
-        detail *= ~widened(~body, self.SKIN_MM, spacing)
+        gain = np.minimum((output + floor) / (blurred + floor), 3)  # shading dims detail as it dims tissue
+        detail *= gain * ~widened(~body, self.SKIN_MM, spacing)
         power = ndimage.gaussian_filter(detail, (*(self.NOISE_SIGMA_MM / spacing[:2]), 0)) ** 2
         return output + detail * power / (power + (self.NOISE_HU * per_hu) ** 2)

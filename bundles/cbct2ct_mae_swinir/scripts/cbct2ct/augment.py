@@ -89,7 +89,19 @@ class RandDenseSpotd(RandInsertd):
 
     radius_mm = (2.0, 12.0)
 
+    def added_hu(self) -> float:
+        return self.R.uniform(600, 3000)
+
     def fill(self, image: torch.Tensor, label: torch.Tensor, share: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        added = share * (label > 500 * self.per_hu) * self.R.uniform(600, 3000) * self.per_hu
+        added = share * (label > 500 * self.per_hu) * self.added_hu() * self.per_hu
         shading = (image * share).sum() / (label * share).sum().clamp(min=1e-6)
         return image + added * shading, label + added
+
+
+class RandRegiond(RandDenseSpotd):
+    """An organ or a lesion of any size, from faint to as dense as contrast agent or as light as dense lung."""
+
+    radius_mm = (1.5, 45.0)
+
+    def added_hu(self) -> float:
+        return float(self.R.choice([-1, 1]) * np.exp(self.R.uniform(np.log(40), np.log(600))))

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from synthct.anatomy.calibration import AIR_HU
 from synthct.simulation.acquisition import HEAD_WIDTH_MM, draw_acquisition
 from synthct.simulation.batches import seeded, side_by_side
-from synthct.simulation.quirks import draw_quirks, with_rim
+from synthct.simulation.quirks import CUT_RIM, draw_quirks, draw_rim, with_rim
 from synthct.simulation.sitting import Sitting, scan_sittings
 from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data
@@ -30,7 +30,7 @@ class RandImitateCBCTd(RandomizableTransform, MapTransform):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The CBCT's densities and the body that it shows, given both scans' densities."""
         acquisition = draw_acquisition(random, float(self.extent(body)[1].max()))
-        sitting, added = Sitting(self.spacing_mm, acquisition, draw_quirks(random, False), 0), body.shape[-1] // 4
+        sitting, added = Sitting(self.spacing_mm, acquisition, draw_quirks(random, False)), body.shape[-1] // 4
         with seeded(random):  # the corners must lie within the circle that is scanned
             hu, _, seen = scan_sittings([sitting], F.pad(torch.cat([label, 0 * label, body])[None], [added] * 4))
         return 1 + hu[0, :, added:-added, added:-added] / 1000, seen[0, :, added:-added, added:-added]
@@ -65,5 +65,5 @@ class RandNarrowViewd(RandImitateCBCTd):
         radius, play = (width / 2 + self.spacing_mm, 0) if width < NARROW_MM else (random.uniform(120, 135), 25)
         centre = middle + random.uniform(-play, play, 2)
         x, y = torch.tensor(np.indices(body.shape[1:]) * self.spacing_mm - centre[:, None, None], dtype=torch.float32)
-        depth, quirks = radius - torch.hypot(x, y), side_by_side([draw_quirks(random, is_cut=True)])
+        depth, quirks = radius - torch.hypot(x, y), side_by_side([draw_rim(random, CUT_RIM)])
         return with_rim(image, depth, torch.atan2(y, x), quirks)[0].clamp(min=0), body & (depth > 0)

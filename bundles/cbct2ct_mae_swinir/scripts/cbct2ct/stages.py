@@ -6,7 +6,7 @@ from typing import ClassVar
 from monai.transforms import Compose, RandFlipd, RandRotate90d, Transform
 from torch import nn
 
-from scripts.cbct2ct.augment import RandDenseSpotd, RandGasPocketd, RandWarpd
+from scripts.cbct2ct.augment import RandDenseSpotd, RandGasPocketd, RandRegiond, RandWarpd
 from scripts.cbct2ct.imitate import RandImitateCBCTd, RandNarrowViewd
 from scripts.cbct2ct.losses import PerceptualLoss
 from scripts.cbct2ct.pretraining import HidePatchesd, MaskedAutoencoder
@@ -71,7 +71,7 @@ def pair_augmentation(
     Args:
         warp: The largest relative zoom, and the largest rotation in radians.
         shading: The strength of ``RandShaded``.
-        inserts: The share of crops that get a drawn pocket of gas, and the share that get a dense spot.
+        inserts: The share of crops that get a drawn pocket of gas, and alike for a dense spot and another region.
         imitation: The share of crops whose CBCT is simulated from their CT.
         narrowing: The share of crops that are cut to a narrow field of view.
     """
@@ -88,7 +88,7 @@ def pair_augmentation(
     if warp:
         steps.append(RandWarpd(keys, warp, 0.7))
     if inserts:
-        steps += [RandGasPocketd(slicing, inserts), RandDenseSpotd(slicing, inserts)]
+        steps += [kind(slicing, inserts) for kind in (RandGasPocketd, RandDenseSpotd, RandRegiond)]
     if shading:
         steps.append(RandShaded("image", shading, 0.8))
     return Compose(steps)

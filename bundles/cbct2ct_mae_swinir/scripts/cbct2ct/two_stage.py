@@ -74,6 +74,7 @@ class TwoStageNetwork(ResidualNetwork):
     Args:
         channels: Of the coarse stage, at each resolution.
         fine: The ``name`` of the fine stage, ``unet`` or ``swin``, and its arguments.
+        window: The side of the part of each slice that the fine stage is trained on.
     """
 
     air: Final[float] = AIR
@@ -81,11 +82,16 @@ class TwoStageNetwork(ResidualNetwork):
     reach: Final[float] = REACH
     reach_per_contrast: Final[float] = REACH_PER_CONTRAST
 
-    def __init__(self, fine: Mapping[str, Any], channels: Sequence[int] = (32, 64, 96, 128, 128)) -> None:
+    def __init__(
+        self, fine: Mapping[str, Any], channels: Sequence[int] = (32, 64, 96, 128, 128), window: int = 112
+    ) -> None:
         super().__init__(KNOT_PIXELS, 1.0)
         kinds = {"unet": FineUNet, "swin": SwinIR}
         if fine.get("name") not in kinds:
             raise ValueError(f"the fine stage is unet or swin, not {fine.get('name')!r}")
+        if window < 16 or window % 16:
+            raise ValueError(f"the fine stage's window is a multiple of 16, not {window!r}")
+        self.window = window
         self.coarse = SmoothFields(channels)
         self.fine: ResidualNetwork = kinds[fine["name"]](**{key: value for key, value in fine.items() if key != "name"})
 
@@ -98,10 +104,28 @@ class TwoStageNetwork(ResidualNetwork):
         density = (1 + offset + gain * (density_of(padded) - 1)).clamp(min=0)
 
         levelled = body * (self.air + self.per_density * density)
-        wanted = strength * self.fine.correction(levelled * self.fine.gain) / (self.fine.gain * self.per_density)
+        wanted = self.fine_in_windows(levelled) if self.training else self.fine_correction(levelled)
+        wanted = strength * wanted / self.per_density
         reach = self.reach + self.reach_per_contrast * (density - 1).abs()
         density = (density + reach * torch.tanh(wanted / reach)).clamp(min=0)
         return body * (self.air + self.per_density * density).clamp(max=1) - padded
+
+    def fine_correction(self, levelled: torch.Tensor) -> torch.Tensor:
+        return self.fine.correction(levelled * self.fine.gain).to(levelled.dtype) / self.fine.gain
+
+    @torch.jit.unused
+    def fine_in_windows(self, levelled: torch.Tensor) -> torch.Tensor:
+        """Only around one random place in each body. That saves time, and elsewhere the fields must do all they can."""
+        sides = [min(self.window, side) for side in levelled.shape[2:]]
+        body = (levelled[:, 0, :: self.multiple, :: self.multiple] > 0).float().cpu()
+        places = torch.multinomial(body.flatten(1) + 1e-9, 1)[:, 0]
+        centres = self.multiple * torch.stack(torch.unravel_index(places, body.shape[1:]), 1)
+        room = torch.tensor(levelled.shape[2:]) - torch.tensor(sides)
+        corners = (centres - self.window // 2).clamp(0 * room, room).to(levelled.device)
+        rows, columns = (corners[:, [axis]] + torch.arange(sides[axis], device=levelled.device) for axis in (0, 1))
+        index = torch.arange(len(levelled), device=levelled.device)[:, None, None], rows[..., None], columns[:, None]
+        inner = self.fine_correction(levelled[:, 0][index][:, None])
+        return torch.zeros_like(levelled[:, 0]).index_put(index, inner[:, 0])[:, None]
 
     def start_as_identity(self) -> None:
         self.coarse.unet.start_at_zero()

@@ -1,0 +1,102 @@
+"""What the two-stage network keeps by its structure. Its weights are random and large, so training has no part in it."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from scripts.cbct2ct.networks import build_network
+from support import STAGES, TINY_SWIN, read, weights, write_model
+from synthct.geometry import Scan
+from synthct.simulation.phantom import draw_phantom
+
+FINE_STAGES = {"unet": {"name": "unet", "channels": [4, 6]}, "swin": TINY_SWIN}
+
+
+def described(fine="unet"):
+    return {"name": "two_stage", "channels": [4, 6, 8], "fine": FINE_STAGES[fine]}
+
+
+def wild(module, factor):
+    for name, parameter in module.named_parameters():
+        parameter.data *= factor if "head" in name else 2
+
+
+def run(network, hu):
+    with torch.no_grad():
+        return (
+            4095 * network.eval()(torch.tensor((hu + 1024) / 4095, dtype=torch.float32)[None, None])[0, 0].numpy()
+            - 1024
+        )
+
+
+@pytest.fixture(scope="module")
+def hu():
+    phantom = draw_phantom((200, 170, 1), (1.25, 1.25, 3.0))
+    return np.where(phantom.mask.values > 0, phantom.cbct.values, -1024)[..., 0].astype(float)
+
+
+@pytest.mark.parametrize("fine", FINE_STAGES)
+def test_it_starts_from_the_scan(hu, fine):
+    (network := build_network(described(fine))).start_as_identity()
+
+    assert np.abs(run(network, hu) - hu).max() < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_coarse_stage_cannot_take_a_small_thing_away(hu, seed):
+    network, rod = build_network(described(), seed), np.zeros_like(hu, bool)
+    network.fine.start_as_identity()
+    wild(network.coarse, 1)
+    rod[60:63, 75:78] = True
+
+    result = run(network, hu + 80 * rod)
+
+    around = ndimage.binary_dilation(rod, iterations=2) & ~rod
+    change = result - run(network, hu)
+    assert np.abs(result - hu)[hu > -1024].mean() > 30
+    assert change[rod].mean() - change[around].mean() > 0.69 * 80
+
+
+@pytest.mark.parametrize("fine", FINE_STAGES)
+def test_the_fine_stage_cannot_turn_gas_tissue_and_bone_into_each_other(fine):
+    network, hu = build_network(described(fine)), np.random.default_rng(0).choice([-1000.0, 0, 1000], (64, 72))
+    network.coarse.unet.start_at_zero()
+    wild(network.fine, 1000)
+
+    change = np.abs(run(network, hu) - hu)
+
+    assert 199 < change[hu == 0].max() < 200.1
+    assert change[hu != 0].max() < 500.1
+
+
+def test_the_air_around_a_slice_changes_nothing_and_stays_air(hu):
+    wild(network := build_network(described()), 1)
+
+    roomy = run(network, np.pad(hu, ((64, 90), (128, 7)), constant_values=-1024))
+
+    assert np.abs(roomy[64:-90, 128:-7] - run(network, hu)).max() < 0.1
+    assert np.abs(roomy[:64] + 1024).max() < 0.01
+
+
+@pytest.mark.parametrize("pixel_mm", [0.6, 1.0, 1.5, 2.5])
+def test_the_scan_s_own_voxels_come_through_at_any_pixel_size(predict, pixel_mm, tmp_path):
+    phantom = draw_phantom((round(250 / pixel_mm), round(210 / pixel_mm), 3), (pixel_mm, pixel_mm, 3.0))
+    model = write_model(tmp_path, described(), 1.15, pixel_range=1.35)
+
+    sct = predict(Scan(phantom.cbct.values, phantom.cbct.affine), "--model", model).values
+
+    assert np.abs(sct - phantom.cbct.values)[phantom.mask.values > 0].max() < 0.5
+
+
+def test_a_swin_as_the_fine_stage_goes_through_the_paper_s_whole_recipe(train, cohort, tmp_path):
+    small = {"coarse_channels": "[4,6]", "pixel_range": 1.35, "max_steps": 2}
+
+    train(cohort, run := tmp_path / "run", "--network", "two_stage_swinir", **small).ok()
+
+    pretrained, final = weights(run / "pretrain"), weights(run)
+    initial = build_network(read(run / "model.json")["network"]).state_dict()
+    assert [stage["stage"] for stage in read(run / "model.json")["training"]] == STAGES
+    assert not torch.equal(pretrained["fine.stem.conv.weight"], initial["fine.stem.conv.weight"])
+    assert torch.equal(pretrained["coarse.unet.stem.weight"], initial["coarse.unet.stem.weight"])
+    assert final["coarse.unet.head.weight"].any()
