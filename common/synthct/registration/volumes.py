@@ -18,6 +18,12 @@ DENSITIES, BRIGHTNESS = (0, 0.8, 1.2, 2), (0, 0.25, 0.85, 1)  # a window that te
 GAS_BRIGHTNESS, FAT_BRIGHTNESS = 0.15, 0.4
 
 
+def brightness(scan: Scan, modality: str) -> np.ndarray:
+    """An axially ordered CBCT or CT in HU, without its shading, from 0 in air to 1 in bone."""
+    density = relative_density(scan) if modality == "cbct" else np.nan_to_num(scan.values / 1000 + 1)
+    return np.asarray(np.interp(density, DENSITIES, BRIGHTNESS))
+
+
 @dataclass(frozen=True)
 class Volume:
     """``values`` run from 0, in air, to 1. ``seen`` marks what was measured."""
@@ -35,8 +41,7 @@ class Volume:
         if modality == "mr":
             values = np.nan_to_num(scan.values / top_signal(scan.values, body)).clip(0, 1)
         else:
-            density = relative_density(scan) if modality == "cbct" else np.nan_to_num(scan.values / 1000 + 1)
-            values = np.interp(density, DENSITIES, BRIGHTNESS)
+            values = brightness(scan, modality)
         return cls((values * widened(body, SKIN_MM, scan.spacing_mm)).astype(np.float32), body, seen, scan.affine)
 
     @property

@@ -8,7 +8,7 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
 from synthct.anatomy.body import check_mask_fits, count_gaps_in_body, outline_body, refuse_gaps, widened
-from synthct.anatomy.calibration import OUTSIDE_HU, require_hu
+from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.anatomy.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
 from synthct.errors import Refusal
 from synthct.geometry import Scan
@@ -76,7 +76,7 @@ class FillOutsided(MapTransform):
 
 
 class MarkComparabled(MapTransform):
-    """Check a case's CT, if it has one, and mark at ``comparable`` where it is a fair target for the CBCT.
+    """Mark at ``comparable`` where a case's CT, if it has one, is a fair target for the CBCT. It follows ``AlignCTd``.
 
     Args:
         exclude_moved_gas: Leave out voxels where one scan shows gas and the other tissue. A loss over
@@ -86,18 +86,13 @@ class MarkComparabled(MapTransform):
     """
 
     def __init__(self, exclude_moved_gas: bool = True, margin_mm: float = 0.0) -> None:
-        super().__init__(("image", "label", "mask", "body"))
+        super().__init__(("image", "label", "mask", "body", "aligned"))
         self.exclude_moved_gas, self.margin_mm = exclude_moved_gas, margin_mm
 
     def __call__(self, data: Data) -> Data:
         if "label" not in data:
             return data
-        cbct, ct, mask, body = (as_scan(data[key]).oriented() for key in self.keys)
-        require_hu(ct)
-        if count := int((mask.values & ~np.isfinite(ct.values)).sum()):
-            raise Refusal(
-                f"{count} voxels of the CT inside the mask are non-finite (NaN or infinite). Export it again."
-            )
+        cbct, ct, mask, body, aligned = (as_scan(data[key]).oriented() for key in self.keys)
         disagree = moved_gas(cbct, ct.values, body.values)
         if (share := disagree[mask.values].mean()) > 0.6:
             raise Refusal(
@@ -108,7 +103,7 @@ class MarkComparabled(MapTransform):
                 f"{data['image'].meta.get('filename_or_obj', 'The CBCT')} and its CT share little structure "
                 f"(correlation {agreement:.2f}). Check that they are registered, and that neither is flipped."
             )
-        comparable = widened(mask.values, self.margin_mm, mask.spacing_mm) & body.values & np.isfinite(ct.values)
+        comparable = widened(mask.values, self.margin_mm, mask.spacing_mm) & body.values & aligned.values
         if self.exclude_moved_gas:
             comparable &= ~disagree
         return {**data, "comparable": in_order_of(data["image"], Scan(comparable, mask.affine))}

@@ -9,6 +9,7 @@ from synthct.checks import check_number
 from synthct.model import Model
 from synthct.predicting.predictor import Predictor
 from synthct.slicing import Slicing
+from synthct.transforms.align import AlignCTd
 from synthct.transforms.load import LoadCounterpartd
 from synthct.transforms.outline import FillOutsided, MarkComparabled
 from synthct.transforms.pipeline import to_slices
@@ -38,12 +39,13 @@ def members(models: Sequence[Model], inferer: Inferer) -> list[Predictor]:
 
 
 def training_reading(air_value: float | None, exclude_moved_gas: bool, mask_margin_mm: float) -> Compose:
-    """The outlined CBCT, and where there is a CT at ``label``, that too and the voxels that are ``comparable``."""
+    """The outlined CBCT, and where there is a CT at ``label``, that too, aligned, and what is ``comparable``."""
     check_number("mask_margin_mm", mask_margin_mm, 0, 20)
     return Compose(
         [
             *outlining("cbct", air_value),
             LoadCounterpartd("label", allow_missing_keys=True),
+            AlignCTd(),
             MarkComparabled(exclude_moved_gas, mask_margin_mm),
             FillOutsided(("image", "label"), "body", allow_missing_keys=True),
         ]
