@@ -77,16 +77,20 @@ class Blocks:
         shape = np.array(cbct.values.shape)
         cell = np.rint(CELL_MM / spacing_mm).astype(int).clip(1, shape)
         reach = np.minimum(np.rint(reach_mm / spacing_mm).astype(int).clip(1), shape // 2)
-        tissue = _cells(cbct.tissue, cell)
-        count = _in_blocks(tissue.sum(axis=(3, 4, 5)))
-        kept = count >= LEAST_TISSUE * cell.prod() * np.minimum(tissue.shape[:3], 2).prod()
-        centres = [_in_blocks(_cells(cbct.tissue * at, cell).sum(axis=(3, 4, 5)))[kept] for at in np.indices(shape)]
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            return _in_blocks(_cells(values, cell).sum(axis=(3, 4, 5)))
+
+        count = summed(cbct.tissue)
+        kept = count >= LEAST_TISSUE * np.minimum(2 * cell, shape).prod()
+        # Where the CT has ended, a block would fit better anywhere else.
+        kept &= summed(cbct.tissue & ct.tissue) >= LEAST_OVERLAP * count
+        centres = np.column_stack([summed(cbct.tissue * at)[kept] / count[kept] for at in np.indices(shape)])
 
         product, ours, theirs = (_in_blocks(sums)[kept] for sums in _correlations(cbct, ct, cell, reach))
-        power = _in_blocks((_cells(cbct.values, cell) ** 2).sum(axis=(3, 4, 5)))[kept, None, None, None]
-        floor = (LEAST_POWER * count[kept, None, None, None]).astype(np.float32)
+        power, floor = (one[kept, None, None, None] for one in (summed(cbct.values**2), LEAST_POWER * count))
         scores = product / np.sqrt((np.maximum(ours, LEAST_OVERLAP * power) + floor) * (theirs + floor))
-        return cls(np.transpose(centres) / count[kept, None] * spacing_mm, scores, spacing_mm)
+        return cls(centres * spacing_mm, scores, spacing_mm)
 
     @property
     def reach(self) -> np.ndarray:
