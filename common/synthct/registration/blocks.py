@@ -26,7 +26,7 @@ COST_PER_MM = 0.004  # of a shift, so that a block that fits equally well all al
 COMMON_COST_PER_MM = 0.0005  # the same for all blocks together, whose mean score is steadier
 OFF_MM = 2.5
 ALIKE_MM = 4.0  # between the shifts of neighbouring blocks
-FEWEST_ALIKE = 5
+FEWEST_ALIKE = 4  # in pairs that are in place, at most 2 were seen
 CELLS_AT_ONCE = 32
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage, spatial
 
-from synthct.anatomy.body import unknown_as_air, widened
+from synthct.anatomy.body import fill_holes, unknown_as_air, widened
 from synthct.anatomy.view import field_of_view
 from synthct.geometry import Scan, resample
 from synthct.registration.blocks import CELL_MM, FEWEST_ALIKE, OFF_MM, Blocks, Detail
@@ -15,6 +15,7 @@ from synthct.registration.motion import best_motion
 
 GRID_MM = 3.0
 RIM_MM = 15.0  # at the edge of a view that cuts the body, a CBCT has bands of its own
+SKIN_MM = 3.0  # a CBCT's skin may fade or glow
 ROUNDS = 3
 MOST_LEFT_OFF = 0.4  # of the blocks that are found; with more, a motion does not explain the pair
 LEAST_FOUND = 0.15  # of all blocks
@@ -36,7 +37,8 @@ class Mismatch:
     def of(cls, cbct: Scan, ct: Scan, mask: np.ndarray) -> Self:
         """From axially ordered scans in HU on one grid. Only the CBCT's anatomy inside the mask is sought."""
         coarse, ct = _coarse(cbct), _coarse(ct)
-        ours = Detail.of(coarse, "cbct", _coarse(Scan(mask, cbct.affine)).values > 0.5)
+        inside = _coarse(Scan(mask, cbct.affine)).values > 0.5
+        ours = Detail.of(coarse, "cbct", inside & ~widened(~fill_holes(inside), SKIN_MM, coarse.spacing_mm))
         theirs = Detail.of(ct, "ct", np.ones_like(ours.tissue))
 
         # A pair that is in place all over is spared the wide search.
