@@ -26,7 +26,7 @@ COST_PER_MM = 0.004  # of a shift, so that a block that fits equally well all al
 COMMON_COST_PER_MM = 0.0005  # the same for all blocks together, whose mean score is steadier
 OFF_MM = 2.5
 ALIKE_MM = 4.0  # between the shifts of neighbouring blocks
-FEWEST_ALIKE = 4  # in pairs that are in place, at most 2 were seen
+FEWEST_ALIKE = 4
 CELLS_AT_ONCE = 32
 
 
@@ -134,7 +134,7 @@ class Blocks:
             for one, limit in ((self.centres_mm, 2 * CELL_MM), (shifts, ALIKE_MM))
         )
         is_off[is_off] = (are_near & are_alike).sum(axis=1) >= FEWEST_ALIKE
-        return np.asarray(is_off)
+        return np.asarray(is_off & (is_off.sum() >= FEWEST_ALIKE))
 
 
 def _best_shifts(scores: np.ndarray, spacing_mm: np.ndarray, cost_per_mm: float) -> tuple[np.ndarray, np.ndarray]:
