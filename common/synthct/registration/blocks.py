@@ -85,7 +85,9 @@ class Blocks:
         kept = count >= LEAST_TISSUE * np.minimum(2 * cell, shape).prod()
         # Where the CT has ended, a block would fit better anywhere else.
         kept &= summed(cbct.tissue & ct.tissue) >= LEAST_OVERLAP * count
-        centres = np.column_stack([summed(cbct.tissue * at)[kept] / count[kept] for at in np.indices(shape)])
+        centres = np.column_stack(
+            [summed(cbct.tissue * at)[kept] / count[kept] for at in np.indices(cbct.values.shape)]
+        )
 
         product, ours, theirs = (_in_blocks(sums)[kept] for sums in _correlations(cbct, ct, cell, reach))
         power, floor = (one[kept, None, None, None] for one in (summed(cbct.values**2), LEAST_POWER * count))

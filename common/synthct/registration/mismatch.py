@@ -65,7 +65,7 @@ class Mismatch:
         """The voxels of the pair's grid that lie in a block that is off, or nearer to it than to any in place."""
         blocks = self.blocks
         steps = np.maximum(np.rint(GRID_MM / like.spacing_mm), 1).astype(int)
-        points = np.stack(np.mgrid[tuple(map(slice, (0, 0, 0), like.values.shape, steps))], -1) * like.spacing_mm
+        points = np.moveaxis(np.mgrid[tuple(map(slice, (0, 0, 0), like.values.shape, steps))], 0, -1) * like.spacing_mm
         to_off, to_in_place = (
             spatial.KDTree(blocks.centres_mm[chosen]).query(points, distance_upper_bound=2 * CELL_MM)[0]
             for chosen in (blocks.is_off, blocks.is_in_place)
