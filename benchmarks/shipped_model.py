@@ -137,8 +137,8 @@ def on_simulated_scans(model: Model, wholes: dict[str, list[Scan]], abdomen: Sca
         )
     changed, parts = probes.with_bolus_and_arm(abdomen)
     cbct = scanned(changed, "beside", 1, True)[0]
-    for name, part in parts.items():
-        yield f"  MAE of the {name}, HU", np.abs(model(cbct) - changed.values)[part].mean()
+    for name, inside in parts.items():
+        yield f"  MAE of the {name}, HU", np.abs(model(cbct) - changed.values)[inside].mean()
 
 
 def main() -> None:

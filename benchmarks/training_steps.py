@@ -20,13 +20,13 @@ from synthct.simulation.phantom import draw_head, draw_phantom
 # Modality, preset, network, stage, and steps on a CPU.
 RUNS = [
     ("cbct", "small", "swinir", "finetune_l1", 100),
-    ("cbct", "general", "levelled", "finetune_l1", 100),
+    ("cbct", "general", "two_stage", "finetune_l1", 20),
     ("mr", "small", "full", "unpaired", 100),
     ("cbct", "paper", "swinir", "finetune_l1", 1),
     ("cbct", "paper", "swinv2_gp", "finetune_l1", 1),
     ("mr", "paper", "full", "unpaired", 5),
 ]
-GPU_STEPS = 100
+GPU_STEPS = 30
 
 
 def main() -> None:

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 
 from scripts.cbct2ct.networks import build_network
 from support import read
 from synthct.inferer import WholeSliceInferer
+from synthct.simulation.sitting import draw_sitting, scan_sittings
 
 pytestmark = pytest.mark.gpu
 
@@ -70,3 +74,15 @@ def test_the_mr_paper_s_recipe_runs_in_mixed_precision(synthct, unpaired_heads, 
     synthct("train", "mr", "--data", unpaired_heads, "-o", tmp_path / "run", *options).ok()
 
     assert read(tmp_path / "run/model.json")["network"]["width"] == 64
+
+
+def test_simulated_crops_are_the_same_on_the_gpu_but_for_their_noise():
+    density, random = np.where(np.hypot(*(np.indices((2, 200, 200))[1:] - 100)) < 90, 1.0, -1), np.random.default_rng(0)
+    drawn = [draw_sitting(density, 1.5, 1.5, 352, random) for _ in range(8)]
+    sittings = [replace(one, quirks=replace(one.quirks, uneven=(0, 0))) for one, _ in drawn]
+    planes = torch.stack([one for _, one in drawn])
+
+    (here, ct, body), (there, *_) = (scan_sittings(sittings, planes.to(device)) for device in ("cpu", "cuda"))
+
+    difference, error = (F.avg_pool2d(body * (here - other), 16).abs().mean() for other in (there.cpu(), ct))
+    assert difference < 0.15 * error

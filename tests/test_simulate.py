@@ -201,7 +201,13 @@ def write_cts(folder, count):
 
 
 def test_cts_alone_train_a_model_that_says_so(train, predict, phantom, tmp_path):
-    outcome = train(write_cts(tmp_path / "cts", 2), tmp_path / "run", stages="pretrain,finetune_l1").ok()
+    outcome = train(
+        write_cts(tmp_path / "cts", 2),
+        tmp_path / "run",
+        stages="pretrain,finetune_l1",
+        max_steps=8,
+        validation_slices=8,
+    ).ok()
 
     assert "Validation is on simulated" in outcome.stderr
     assert read(tmp_path / "run/model.json")["data"]["validated_on_simulations"]
@@ -234,7 +240,7 @@ def test_a_real_pair_s_cbct_can_be_simulated_from_its_ct(coarse):
     label = torch.from_numpy((hu + 1024) / np.float32(4095) * body)
     transform = RandImitateCBCTd(Slicing(4.0, (-1024, 3071), 16), 1.0).set_random_state(0)
 
-    images = np.array([transform({"image": label, "label": label})["image"].numpy() for _ in range(30)])
+    images = np.array([transform({"image": label, "label": label})["image"].numpy() for _ in range(60)])
 
     assert (images[:, ~body] == 0).all()
     assert 80 < 4095 * np.abs(images - label.numpy())[:, body].mean() < 300

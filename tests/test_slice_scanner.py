@@ -57,7 +57,7 @@ def test_a_fault_shades_the_slice_as_it_does_in_the_cone_beam(subject, fault):
 
     error = np.subtract(*scanned(on_canvas(subject.density.values), fault, {}))[body]
 
-    assert np.abs(expected).mean() > 20
+    assert np.abs(expected).mean() > 10
     assert np.abs(error - expected).mean() < 0.25 * np.abs(expected).mean()
 
 

@@ -2,7 +2,7 @@
 init_dir: "$str(@bundle_root) + '/models'"
 minutes: 10
 narrowing: 0.1
-l1_learning_rate: 5.0e-4
-l1_steps: 800
-validate_every: 100
-validation_slices: 48
+l1_learning_rate: 2.0e-4
+l1_steps: 400
+validate_every: 50
+validation_slices: 24

@@ -146,8 +146,8 @@ def _posed(
     knots = np.stack(np.meshgrid(*(np.linspace(-half, half, 7) for half in halves), indexing="ij"), -1)
     still = isocentre + knots @ change.T + random.normal(0, 0.012 * size.min() * random.random(), knots.shape)
     places = np.stack([still, still + random.normal(0, 2 * step, knots.shape)])
-    grid = _between_knots(np.moveaxis((2 * places / (size - 1) - 1)[..., ::-1], -1, 1), 2 * halves + 1)
-    grid = torch.from_numpy(grid).movedim(1, -1)
+    fine = _between_knots(np.moveaxis((2 * places / (size - 1) - 1)[..., ::-1], -1, 1), 2 * halves + 1)
+    grid = torch.from_numpy(fine).movedim(1, -1)
 
     values = torch.from_numpy(_retinted(slices, random))[:, None]
     sharp = F.grid_sample(values[:1], grid[:1], "bicubic", align_corners=True)

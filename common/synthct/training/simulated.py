@@ -42,7 +42,7 @@ class CTStack(Stack):
         """Of that slice, at any pixel size that the model takes as it is."""
         planes, (low, high) = self.planes(), self.slicing.window_hu
         reach = max(1, round(FARTHEST_MOTION_MM / abs(self.affine[2][2])))
-        near = np.clip(index + random.integers(-reach, reach + 1), 0, len(planes) - 1)
+        near = int(np.clip(index + random.integers(-reach, reach + 1), 0, len(planes) - 1))
         hu = low + planes[[index, near], 0] * np.float32((high - low) / FULL_SCALE)
         density = np.where(hu > (OUTSIDE_HU - 1000) / 2, (1 + hu / 1000).clip(0), -1)
         pixel_mm = self.slicing.spacing_mm * self.slicing.pixel_range ** random.uniform(-1, 1)
