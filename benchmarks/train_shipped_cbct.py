@@ -34,7 +34,7 @@ ON_A_GPU: dict[str, dict[str, object]] = {
     "default": {
         "batch_size": 32,
         "micro_batch_size": 32,
-        "fine_pixels": 192,
+        "fine_pixels": 160,
         "l1_steps": 12000,
         "validate_every": 3000,
     },

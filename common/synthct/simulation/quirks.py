@@ -28,6 +28,7 @@ class Quirks:
         glare: The share of the signal that the detector spreads by ``glare_mm``.
         uneven: The deviations of a smooth random gain, and of a smooth random offset.
         rim: The densities that the view's rim gains at most, near it and further in, and the millimetres of each.
+        spike: The same for the rim's last millimetres, where it is bright.
         rim_waves: How that changes around the rim: a constant, and the cosine and sine of once and twice the angle.
     """
 
@@ -38,6 +39,7 @@ class Quirks:
     glare_mm: float = 1.0
     uneven: tuple[float, ...] = (0.0, 0.0)
     rim: tuple[float, ...] = (0.0, 0.0, 1.0, 1.0)
+    spike: tuple[float, ...] = (0.0, 1.0)
     rim_waves: tuple[float, ...] = (0.0,) * 5
 
 
@@ -61,6 +63,7 @@ def draw_quirks(random: np.random.Generator, is_cut: bool) -> Quirks:
 def draw_rim(random: np.random.Generator, most: float) -> Quirks:
     return Quirks(
         rim=(*random.uniform(0, most, 2), random.uniform(4, 15), random.uniform(15, 60)),
+        spike=(random.uniform(0, 5 * most) * (random.random() < 0.4), random.uniform(1.5, 4)),
         rim_waves=tuple(random.normal(0, (0.6, 1.1, 1.1, 0.7, 0.7))),
     )
 
@@ -98,7 +101,8 @@ def with_rim(found: torch.Tensor, depth_mm: torch.Tensor, angle: torch.Tensor, q
     depth_mm = depth_mm.clamp(min=0)
     change = around * (near * torch.exp(-depth_mm / near_mm) + far * torch.exp(-depth_mm / far_mm))
     darkening = change.clamp(min=-0.7, max=0) / 2  # half as a gain, and half as an offset
-    return found * (1 + darkening) + darkening + change.clamp(min=0)
+    spike = around.clamp(min=0) * quirks.spike[0] * torch.exp(-depth_mm / quirks.spike[1])
+    return found * (1 + darkening) + darkening + change.clamp(min=0) + spike
 
 
 def _smooth_noise(like: torch.Tensor, knots: int) -> torch.Tensor:

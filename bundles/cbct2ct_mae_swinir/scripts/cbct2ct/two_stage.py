@@ -20,7 +20,8 @@ REACH, REACH_PER_CONTRAST = 0.2, 0.3  # in densities: 200 HU, and that share of 
 class SmoothFields(nn.Module):
     """The coarse stage. From the whole slice it finds a gain, an offset, and how strong the fine stage is to be.
 
-    They are blurred between knots that lie 8 pixels apart, so they can hold no edge and nothing small.
+    They are blurred between knots that lie 8 pixels apart, so they can hold no edge and nothing small. A view that
+    cuts the body has a rim that is far steeper, so the offset has two more terms, which fade inwards from the outline.
     """
 
     knot: Final[int] = KNOT_PIXELS
@@ -30,18 +31,33 @@ class SmoothFields(nn.Module):
 
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__()
-        self.unet = BodyUNet(channels, KNOT_PIXELS // 2, 3, skipped=1)
+        self.unet = BodyUNet(channels, KNOT_PIXELS // 2, 6, skipped=1)
 
-    def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         knots, body = self.unet(image)
-        gain, offset, strength = knots.split(1, 1)
-        fields = [self.least + self.span * torch.sigmoid(gain + self.neutral), 0.3 * offset, 2 * strength.sigmoid()]
+        gain, offset, strength, need, near, far = knots.split(1, 1)
+        need = 2 * need.sigmoid()  # one switch for all, so that leaving a correct scan alone is easy to learn
+        gain = self.least + self.span * torch.sigmoid(need * gain + self.neutral)
+        fields = torch.cat([gain, 0.3 * need * offset, need * 2 * strength.sigmoid(), need * near, need * far], 1)
+
         # The mean of the knots in the body alone, which also carries the fields one knot beyond it.
-        sums = _blurred(torch.cat([body * torch.cat(fields, 1), body], 1))
-        smooth = F.interpolate(sums[:, :3] / sums[:, 3:].clamp(min=1), scale_factor=float(self.knot), mode="bilinear")
-        return list(
-            smooth[..., self.knot : self.knot + image.shape[-2], self.knot : self.knot + image.shape[-1]].split(1, 1)
-        )
+        sums = _blurred(torch.cat([body * fields, body], 1))
+        smooth = F.interpolate(sums[:, :-1] / sums[:, -1:].clamp(min=1), scale_factor=float(self.knot), mode="bilinear")
+        smooth = smooth[..., self.knot : self.knot + image.shape[-2], self.knot : self.knot + image.shape[-1]]
+        gain, offset, strength, near, far = smooth.split(1, 1)
+        return gain, offset + near * _near_outline(image, 2.0) + far * _near_outline(image, 5.0), strength
+
+
+def _near_outline(image: torch.Tensor, sigma_pixels: float) -> torch.Tensor:
+    """About 1 at the body's outline, and falling to 0 within: the blurred air around it."""
+    reach, share = int(2.5 * sigma_pixels), (image > 0).to(image.dtype)
+    weights = [math.exp(-0.5 * (step / sigma_pixels) ** 2) for step in range(-reach, reach + 1)]
+    for axis in [2, 3]:
+        padded = F.pad(share, [0, 0, reach, reach] if axis == 2 else [reach, reach])
+        share = torch.zeros_like(share)
+        for step, weight in enumerate(weights):
+            share = share.add_(padded.narrow(axis, step, image.shape[axis]), alpha=weight / sum(weights))
+    return 2 - 2 * share
 
 
 def _blurred(knots: torch.Tensor) -> torch.Tensor:
