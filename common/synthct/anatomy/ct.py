@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from synthct.anatomy.body import outline_body
+from synthct.anatomy.body import outline_parts
 from synthct.anatomy.calibration import looks_like_ct, require_hu
+from synthct.anatomy.masks import fill_holes
 from synthct.anatomy.mr import body_around
 from synthct.errors import Refusal
 from synthct.geometry import Scan
@@ -18,4 +19,9 @@ def require_ct(scan: Scan) -> None:
 def outline_ct(scan: Scan) -> np.ndarray:
     """Tighter than ``outline_body``, which must allow for skin that fades, and so keeps some padding and couch."""
     require_ct(scan)
-    return body_around(outline_body(scan) & (scan.values > -500), scan.spacing_mm)
+    bulk, beside = outline_parts(scan)
+    body = body_around(bulk & (scan.values > -500), scan.spacing_mm)
+    if (slices := beside.any(axis=(0, 1))).any():
+        # Half of a thin bolus's voxels are partly air, so it is allowed less.
+        body[..., slices] = fill_holes(body[..., slices] | (beside[..., slices] & (scan.values[..., slices] > -700)))
+    return body

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage, optimize, spatial
 
 from synthct.anatomy.body import IN_PLANE, enclosing_circle, unknown_as_air
-from synthct.geometry import Scan
+from synthct.geometry import Scan, bounding_box
 
 NEAR_PIXELS, FAR_PIXELS = 1.2, 2.6
 HUGGING = 0.8  # of the length within FAR_PIXELS of an edge lies within NEAR_PIXELS; for a mere touch, about 0.6
@@ -41,7 +41,7 @@ def field_of_view(scan: Scan, flat_back: bool = False) -> np.ndarray:
     data = values > fill + 0.5
     data |= values < fill - 0.5
     data &= ~is_blank
-    pixels = {int(k): _outline(data[..., k]) for k in np.flatnonzero(~is_blank)}
+    pixels = {int(k): _outline(data[..., k].copy()) for k in np.flatnonzero(~is_blank)}
     if not (outlines := {k: indices * spacing[:2] for k, indices in pixels.items() if len(indices) > 8}):
         return seen
 
@@ -70,9 +70,9 @@ def _outline(marked: np.ndarray) -> np.ndarray:
 
 def _flat_faces(data: np.ndarray, spacing: np.ndarray) -> Iterator[np.ndarray]:
     """The planes that the data ends at, as that of a scan does which was cropped, then padded or resampled."""
-    indices = np.column_stack(
-        np.unravel_index(np.unique(np.ravel_multi_index(_outline(data).T, data.shape)), data.shape)
-    )
+    box = bounding_box(data)
+    ends = _outline(data[box].copy()) + [part.start for part in box]
+    indices = np.column_stack(np.unravel_index(np.unique(np.ravel_multi_index(ends.T, data.shape)), data.shape))
     # Where the data ends with the grid or with whole slices, there is nothing to find.
     first, last = (0, 0, indices[:, 2].min()), (*np.subtract(data.shape[:2], 1), indices[:, 2].max())
     points = indices[((indices > first) & (indices < last)).all(axis=1)] * spacing
