@@ -28,6 +28,7 @@ CLOSE_MM, FAR_MM = 18.0, 35.0  # from the skin. Thin bolus is mostly close, and 
 SUNK_MM = 24.0  # a board that touches the skin counts as body to this depth
 SURE_BOARD_MM, LIKELY_BOARD_MM = 220.0, 120.0  # in width
 LONG_MM = 150.0
+USUAL_SHARE = 0.25  # of the slices
 
 
 class Kind(IntEnum):
@@ -56,10 +57,8 @@ class Surroundings:
     layers: np.ndarray
 
     @classmethod
-    def of(
-        cls, scan: Scan, brightness: Brightness, body: np.ndarray, loose: Callable[..., np.ndarray], *more: np.ndarray
-    ) -> Self:
-        """``loose`` takes a few slices of the scan, ``body`` and ``more``, and gives the height of what to sort."""
+    def of(cls, scan: Scan, brightness: Brightness, body: np.ndarray, loose: np.ndarray) -> Self:
+        """``loose`` is what to sort: a mask of the scan's voxels, or heights above air in their place."""
         size = size_at_spacing(body.shape, scan.spacing_mm, LEVEL_GRID_MM)
         step = max(1, int(LEVEL_GRID_MM / scan.spacing_mm[2] + 0.01))
         layers = np.arange(body.shape[2]) // step
@@ -72,7 +71,11 @@ class Surroundings:
         to_own[:3, 3] = (to_own.diagonal()[:3] - 1) / 2
         inside = coarse(np.asarray, body) > 0.5
         level = brightness.skin_level(coarse(brightness.above_air, scan.values), inside)
-        density = Scan((coarse(loose, scan.values, body, *more) / level).clip(0), scan.affine @ to_own)
+        if loose.dtype == bool:
+            heights = coarse(lambda hu, mask: brightness.above_air(hu) * mask, scan.values, loose)
+        else:
+            heights = coarse(np.asarray, loose)
+        density = Scan((heights / level).clip(0), scan.affine @ to_own)
         return cls(density.affine, inside, level, density.values, sort_out(density, inside), layers)
 
 
@@ -109,7 +112,8 @@ def _sorted_from_above(density: np.ndarray, body: np.ndarray, spacing: np.ndarra
     faint, rows = density > FAINT, np.arange(body.shape[1])[:, None]
     top = ndimage.minimum_filter1d(_board_rows(faint, body, LIKELY_BOARD_MM).clip(None, len(rows)), 5)
     board = np.broadcast_to(rows >= top, body.shape)
-    below = board | (rows > np.flatnonzero(body.any(axis=(0, 2)))[-1])
+    back = np.flatnonzero(body.any(axis=(0, 2)))[-1]
+    below = board | (rows > back)
 
     limbs, props, hard = _limbs(density * ~below, body, spacing)
     rest = density * ~(board | widened(limbs, LEVEL_GRID_MM, spacing))
@@ -117,13 +121,28 @@ def _sorted_from_above(density: np.ndarray, body: np.ndarray, spacing: np.ndarra
     thick = (rest > FAINT) & widened(water_mm > THINNEST_BOLUS_MM, LEVEL_GRID_MM, spacing)
     bolus, cradle = _sheets(thick & ~(props | hard), rest, body | limbs, spacing)
 
-    couch = faint & (below | cradle | props)
-    couch |= parts_with(thick & ~bolus, _grown(couch)) & (hard | ~parts_with(thick, bolus))
+    couch = faint & (board | (below & ~_grown(bolus)) | cradle | props)
+    # A couch is the same all along, so it is known where a fitting or its rim looks like flesh in some slices.
+    usual = _grown(couch.sum(axis=2, keepdims=True) > USUAL_SHARE * body.any(axis=(0, 1)).sum())
+    usual = np.broadcast_to(usual & (rows > back - FAR_MM / spacing[1]), body.shape)
+    for mask in (limbs, bolus, thick & ~bolus & ~couch):
+        if (mask & usual).any():
+            own = ndimage.label(mask, TOUCHING)[0][mask] - 1
+            couch[mask] = (_means(own, usual[mask]) > 0.55)[own]
+    bolus &= ~couch
+    # So is what stands on it, unless that leads on to bolus.
+    others = thick & ~bolus
+    couch |= parts_with(others, _grown(couch)) & (hard | ~parts_with(others & ~couch, _grown(bolus)))
+
+    # Bolus is thinner where it is stretched or cut aslant.
+    for _ in range(3):
+        bolus |= _grown(bolus) & faint & ~couch & (water_mm > 0.7 * THINNEST_BOLUS_MM)
+
     kinds = np.zeros(body.shape, np.uint8)
     kinds[faint] = Kind.THIN
     kinds[thick] = Kind.OTHER
     kinds[faint & _grown(couch)] = Kind.COUCH
-    kinds[_grown(limbs | bolus)] = Kind.PATIENT
+    kinds[_grown((limbs | bolus) & ~couch)] = Kind.PATIENT
     return kinds
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.beside import Kind, Surroundings
+from synthct.anatomy.beside import FAINT, Kind, Surroundings
 from synthct.anatomy.density import (
     DARKEST_LEVEL,
     FIRM_SHARE,
@@ -106,11 +106,13 @@ def _firm_bulk(tissue: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
 
 
 def _without_boards(core: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
-    """Less the shallow parts that lie wholly in front of the rest or behind it: thick boards, rails or bolus."""
-    layers, _ = ndimage.label(core.any(axis=(0, 2)))
-    depths_mm = np.bincount(layers) * spacing_mm[1]
-    is_deep = depths_mm > min(THICKEST_BOARD_MM, depths_mm[1:].max() / 2)
-    return core & is_deep[layers][:, None]
+    """Less the narrow parts that lie wholly to one side of the rest. They may be boards or rails as well as limbs."""
+    for axis in (1, 0):
+        bands, _ = ndimage.label(core.any(axis=(1 - axis, 2)))
+        widths_mm = np.bincount(bands) * spacing_mm[axis]
+        is_wide = widths_mm > min(THICKEST_BOARD_MM, widths_mm[1:].max() / 2)
+        core = core & np.expand_dims(is_wide[bands], (1 - axis, 2))
+    return core
 
 
 def _with_skin(body: np.ndarray, grades: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
@@ -128,19 +130,16 @@ def _kept_beside(
     scan: Scan, brightness: Brightness, firm: np.ndarray, grades: np.ndarray, bulk: np.ndarray
 ) -> np.ndarray:
     """Limbs, ears and bolus that the bulk lacks, wholly or in part."""
-
-    def loose(hu: np.ndarray, firm: np.ndarray, grades: np.ndarray) -> np.ndarray:
-        skin = firm | (with_neighbours(firm) & (grades < FIRM))
-        return brightness.above_air(hu) * ~skin
-
-    around = Surroundings.of(scan, brightness, firm, loose, grades)
+    skin = firm | (with_neighbours(firm) & (grades < FIRM))
+    around = Surroundings.of(scan, brightness, firm, ~skin)
+    del skin
     kept = np.zeros_like(firm)
     wanted = around.kinds == Kind.PATIENT
     for k in np.flatnonzero(wanted.any(axis=(0, 1))[around.layers]):
         layer, size = around.layers[k : k + 1], firm.shape[:2]
         near = resize_slices(wanted[..., layer], size) > 0.25
         density = brightness.above_air(scan.values[..., k : k + 1]) / resize_slices(around.level[..., layer], size)
-        found = near & (_smoothed(density, scan.spacing_mm) > SKIN_SHARE) & ~firm[..., k : k + 1]
+        found = near & (_smoothed(density, scan.spacing_mm) > FAINT) & ~firm[..., k : k + 1]
         # Sinuses belong to the body too, where it is a thin nose or brow that closes them.
         kept[..., k : k + 1] = found | (fill_holes(found | bulk[..., k : k + 1]) & ~bulk[..., k : k + 1])
     return kept

@@ -11,6 +11,7 @@ from synthct.geometry import Scan
 from synthct.qa import FAIL, PASS, REVIEW, Finding
 from synthct.qa.edges import edge_agreement
 from synthct.qa.images import Images
+from synthct.qa.left_out import check_left_out
 
 LEAST_DICE, MOST_STRAY_SHARE, STRAY_MM = 0.85, 0.01, 4.0
 FAINT_SIGNAL = 0.2
@@ -46,9 +47,7 @@ def check_outline(images: Images) -> Iterator[Finding]:
         )
         yield Finding("mask", REVIEW if air.sum() > MOST_STRAY_SHARE * body.sum() else PASS, text, {"share": share})
     if images.modality == "cbct":
-        removed = images.ml((images.source > -600) & (images.sct < -900) & ~widened(images.outline, 2, spacing))
-        text = f"Couch and immobilisation are left out: {removed:.0f} ml here, which the difference map shows."
-        yield Finding("left out", PASS, text, {"ml": removed})
+        yield check_left_out(images)
 
 
 def check_structure(images: Images, most_shift_mm: float, is_rigid: bool) -> Iterator[Finding]:
