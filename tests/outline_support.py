@@ -6,11 +6,11 @@ from scipy import ndimage
 from synthct.geometry import Scan
 
 HALF_WIDTH, HALF_DEPTH = 110.0, 80.0
-FINE_MM = 0.25
+FINE_MM = 0.5
 
 
 class Scene:
-    """Shapes are drawn in much finer pixels than the scan's, so that a thin one has its true partial volumes."""
+    """Shapes are drawn in finer pixels than the scan's, so that a thin one has its true partial volumes."""
 
     def __init__(self, pixel_mm=1.5, slices=8, slice_mm=3.0):
         self.pixel_mm, self.slices, self.slice_mm = pixel_mm, slices, slice_mm

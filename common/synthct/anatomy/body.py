@@ -1,5 +1,7 @@
 """Where the patient is, in a scan in HU with axial slices along the last axis, however it is shaded."""
 
+import functools
+
 import numpy as np
 from scipy import ndimage
 
@@ -79,7 +81,7 @@ def outline_parts(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
     firm = _firm_bulk(grades == FIRM, spacing)
     bulk, beside = np.zeros(scan.values.shape, bool), np.zeros(scan.values.shape, bool)
     near = bounding_box(firm, np.array([*((THINNEST_PART_MM + FADE_MM) / spacing[:2] + 3), 0]))
-    bulk[box][near] = by_slabs(lambda *slab: _with_skin(*slab, spacing_mm=spacing), firm[near], grades[near])
+    bulk[box][near] = by_slabs(functools.partial(_with_skin, spacing_mm=spacing), firm[near], grades[near])
     _add_cavities_cut_open(bulk, spacing)
     beside[box] = _kept_beside(cropped(scan, box), brightness, firm, grades, bulk[box])
     return bulk, beside
@@ -151,7 +153,7 @@ def _add_cavities_cut_open(body: np.ndarray, spacing_mm: np.ndarray) -> None:
     Air around the patient borders that edge for at least as long as it borders the skin, whereas a
     cavity is mostly surrounded by tissue.
     """
-    view = enclosing_disc(body.any(axis=2), spacing_mm[:2], RIM_MM)
+    view = enclosing_disc(body.max(axis=2), spacing_mm[:2], RIM_MM)
     box = bounding_box(view[..., None], 1)[:2]
     view, body = view[box], body[box]
     edge = view & ~ndimage.binary_erosion(view)
