@@ -24,6 +24,7 @@ SOLID = 0.72  # of its density is left in the middle of a limb by that blur
 THINNEST_BOLUS_MM = 2.2  # of water. A mask of 2 mm with holes equals about 1.5.
 THINNEST_LIMB_MM = 8.0
 SMALLEST_LIMB_ML, SMALLEST_SHEET_ML = 0.6, 0.3  # a limb that is far from the skin must be larger
+SURE_SHEET_ML = 2.0
 CLOSE_MM, FAR_MM = 18.0, 35.0  # from the skin. Thin bolus is mostly close, and none of it is far.
 SUNK_MM = 24.0  # a board that touches the skin counts as body to this depth
 SURE_BOARD_MM, LIKELY_BOARD_MM = 220.0, 120.0  # in width
@@ -135,8 +136,11 @@ def _sorted_from_above(density: np.ndarray, body: np.ndarray, spacing: np.ndarra
     couch |= parts_with(others, _grown(couch)) & (hard | ~parts_with(others & ~couch, _grown(bolus)))
 
     # Bolus is thinner where it is stretched or cut aslant.
+    own, sure = ndimage.label(bolus, TOUCHING)[0][bolus], np.zeros_like(bolus)
+    sure[bolus] = (np.bincount(own, rest[bolus]) * spacing.prod() / 1000 > SURE_SHEET_ML)[own]
     for _ in range(3):
-        bolus |= _grown(bolus) & faint & ~couch & (water_mm > 0.7 * THINNEST_BOLUS_MM)
+        sure |= _grown(sure) & faint & ~couch & (water_mm > 0.7 * THINNEST_BOLUS_MM)
+    bolus |= sure
 
     kinds = np.zeros(body.shape, np.uint8)
     kinds[faint] = Kind.THIN
