@@ -49,6 +49,13 @@ def discs_kept(result: np.ndarray, cbct: Scan, ct: np.ndarray, slices: np.ndarra
     return float((made * given).sum() / (given**2).sum())
 
 
+def enhanced_kidneys(cbct: Scan, ct: Scan) -> np.ndarray:
+    """What is thick, beside the spine, and bright in the CT alone: the kidneys' cortex with contrast agent."""
+    enhanced = ndimage.binary_erosion((ct.values > 150) & (ct.values < 300), np.ones((3, 3, 1)))
+    x, y = (place / place.max() - 0.5 for place in places_mm(ct))
+    return np.asarray(enhanced & (np.abs(x) > 0.18) & (y > 0) & (np.hypot(x, y) < 0.4) & (cbct.values > -600))
+
+
 def with_region(ct: Scan, hu: float) -> tuple[Scan, np.ndarray]:
     """An even cylinder of 70 mm in the body's right half, and its inner part."""
     rows, columns, _ = bounding_box(outline_body(ct))

@@ -102,11 +102,7 @@ def on_the_real_abdomen(model: Model, case: Path) -> Figures:
         yield f"  rods of {width_mm} mm, % kept", 100 * probes.rods_kept(model, cbct, soft, width_mm, result)
     whole = np.flatnonzero(inside.sum(axis=(0, 1)) > 0.2 * inside.sum(axis=(0, 1)).max())
     yield "  discs, % kept", 100 * probes.discs_kept(result, cbct, ct.values, whole)
-    enhanced = ndimage.binary_erosion(
-        (ndimage.uniform_filter(ct.values, (5, 5, 1)) > 150) & (ct.values < 300), iterations=1
-    )
-    kidneys = enhanced & (np.abs(probes.places_mm(ct)[0] - ct.values.shape[0] * ct.spacing_mm[0] / 2) > 50)
-    yield "  kidneys, which have no contrast agent, HU", np.median(result[kidneys & (cbct.values > -600)])
+    yield "  kidneys, which have no contrast agent, HU", np.median(result[probes.enhanced_kidneys(cbct, ct)])
 
 
 def on_correct_scans(model: Model, cts: dict[str, Scan], phantom: Scan) -> Figures:

@@ -3,7 +3,8 @@
 Usage: python benchmarks/train_shipped_cbct.py DATA -o RUNS [--only default|swinir] [--set NAME=VALUE ...]
 
 DATA has ct-body/, ct-head/ and ct-head-neck/. RUNS/default and RUNS/swinir learn from CBCTs that are simulated from
-those CTs, and see no real one. It needs a GPU. After a stop, the same command resumes.
+those CTs, and see no real one. The second takes over the coarse stage of the first.
+After a stop, the same command resumes.
 """
 
 import argparse
@@ -30,23 +31,10 @@ SOURCE = (
     "Visible Human Project"
 )
 SLICE_MM = 3.0  # thinner slices repeat each other, so only some of those are used
-ON_A_GPU: dict[str, dict[str, object]] = {
-    "default": {
-        "batch_size": 32,
-        "micro_batch_size": 32,
-        "fine_pixels": 160,
-        "l1_steps": 12000,
-        "validate_every": 3000,
-    },
-    "swinir": {
-        "batch_size": 16,
-        "micro_batch_size": 16,
-        "pretrain_batch_size": 4,
-        "l1_steps": 5000,
-        "validate_every": 2500,
-    },
+OPTIONS = {
+    "default": [],
+    "swinir": ["--network=two_stage_swinir", "--set=freeze_coarse=true", "--set=init_dir={runs}/default"],
 }
-NETWORKS = {"default": [], "swinir": ["--network=two_stage_swinir"]}
 
 
 def gather(data: Path, folder: Path) -> None:
@@ -68,7 +56,7 @@ def arguments_for(name: str, runs: Path) -> list[str]:
     (runs / "split.json").write_text(
         json.dumps({"validation": [one for names in VALIDATION.values() for one in names]})
     )
-    settings = ON_A_GPU[name] | {
+    settings = {
         "split_file": runs / "split.json",
         "simulation_dir": runs / "outlined",
         "anatomy": "head, neck, thorax, abdomen and pelvis",
@@ -79,7 +67,7 @@ def arguments_for(name: str, runs: Path) -> list[str]:
         "train",
         "cbct",
         "--preset=general",
-        *NETWORKS[name],
+        *(option.format(runs=runs) for option in OPTIONS[name]),
         *options,
         *(f"--set={k}={v}" for k, v in settings.items()),
     ]
@@ -89,11 +77,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
-    parser.add_argument("--only", choices=list(NETWORKS))
+    parser.add_argument("--only", choices=list(OPTIONS))
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
     gather(arguments.data, arguments.output / "cts")
-    for name in [arguments.only] if arguments.only else NETWORKS:
+    for name in [arguments.only] if arguments.only else OPTIONS:
         own = [*arguments_for(name, arguments.output), *(f"--set={setting}" for setting in arguments.set)]
         subprocess.run([sys.executable, "-m", "synthct", *own], check=True)
 

@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from support import ball, changed, positions_lps_mm
+import probes
+from shipped_model import slab
+from support import ball, changed, positions_lps_mm, write_model
+from synthct.anatomy.ct import outline_ct
+from synthct.geometry import cropped
 from synthct.io.scans import read_scan
+from synthct.simulation.phantom import draw_phantom
 
 
 @pytest.fixture(params=["drawn", "real"])
@@ -56,3 +61,80 @@ def test_neither_gas_nor_bone_is_drawn_into_plain_tissue(predict, phantom):
     sct = predict(plain).values[ndimage.binary_erosion(phantom.mask.values, np.ones((5, 5, 1)))]
 
     assert -200 < sct.min() <= sct.max() < 200
+
+
+@pytest.mark.checked
+def test_bolus_over_a_gap_and_an_arm_keep_their_hu(predict):
+    phantom = draw_phantom((230, 170, 8), (1.5, 1.5, 3.0))
+    ct, parts = probes.with_bolus_and_arm(phantom.ct)
+    added = ct.values != phantom.ct.values
+    shading = np.interp(positions_lps_mm(ct)[1], (-110, 110), (0.5, 1))  # as the phantom's own
+
+    sct = predict(changed(phantom.cbct, added, (ct.values + 1000) * shading * 0.9 - 1000)).values
+
+    for inside in parts.values():
+        assert np.abs(sct - ct.values)[inside].mean() < 150
+
+
+@pytest.fixture(scope="module")
+def abdomen(real_data):
+    """Some slices of the real CBCT, its deformed CT, and where both show the same."""
+    scans = (read_scan(real_data / f"cbct-ct-abdomen-deformed/fraction07/{n}.nii.gz") for n in ("cbct", "ct", "mask"))
+    return [cropped(scan, (slice(0, None), slice(0, None), slice(4, 28))) for scan in scans]
+
+
+@pytest.mark.parametrize("model", ["default", "swinir"])
+def test_faint_rods_and_the_discs_keep_their_contrast(predict, abdomen, model):
+    cbct, ct, mask = (cropped(scan, (slice(0, None), slice(0, None), slice(0, 12))) for scan in abdomen)
+    soft = (mask.values > 0) & (np.abs(ct.values) < 150)
+
+    def run(scan):
+        return predict(scan, "--model", model).values
+
+    plain = run(cbct)
+
+    assert probes.rods_kept(run, cbct, soft, 3, plain) > 0.6
+    assert probes.rods_kept(run, cbct, soft, 12, plain) > 0.8
+    assert probes.discs_kept(plain, cbct, ct.values, np.arange(12)) > 0.8
+
+
+def test_kidneys_get_no_contrast_agent(predict, abdomen):
+    cbct, ct, _ = abdomen
+    kidneys = probes.enhanced_kidneys(cbct, ct)
+
+    assert np.median(ct.values[kidneys]) > 150
+    assert -30 < np.median(predict(cbct).values[kidneys]) < 80
+
+
+@pytest.fixture(scope="module")
+def true_ct(real_data):
+    return slab(read_scan(real_data / "ct-body/1PA022.nii.gz").oriented())
+
+
+def test_a_true_ct_is_left_as_it_is(predict, true_ct):
+    assert np.abs(predict(true_ct).values - true_ct.values)[outline_ct(true_ct)].mean() <= 10
+
+
+@pytest.mark.parametrize("hu", [-400, 450])
+def test_a_large_even_region_is_not_taken_for_shading(predict, true_ct, hu):
+    ct, region = probes.with_region(true_ct, hu)
+
+    assert predict(ct).values[region].mean() == pytest.approx(hu, abs=60)
+
+
+def test_the_ensemble_config_runs_on_the_shipped_models(run_here, predict, case, tmp_path):
+    run_here("ensemble.yaml", dataset_dir=case, output_dir=tmp_path, use_masks=False, qa=False).ok()
+
+    first, second = (predict(case / "cbct.nii.gz", "--model", name).values for name in ("default", "swinir"))
+
+    assert np.abs(first - second).max() > 10
+    assert np.abs(read_scan(tmp_path / "case/sct.nii.gz").values - (first + second) / 2).max() < 0.1
+
+
+def test_a_folder_goes_before_a_shipped_model_of_its_name(predict, phantom, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_model(tmp_path / "swinir")
+
+    sct = predict(phantom.cbct, "--model", "swinir").values
+
+    assert np.abs(sct - phantom.cbct.values)[phantom.mask.values > 0].mean() < 40  # the shipped one changes it by 200

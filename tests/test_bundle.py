@@ -119,6 +119,7 @@ def test_a_copy_of_the_bundle_uses_its_own_model(case, identity_model, tmp_path)
 @pytest.mark.parametrize("bundle", [BUNDLE, MR_BUNDLE], ids=["cbct", "mr"])
 def test_the_shipped_weights_are_small_and_on_the_cpu(bundle):
     assert (bundle / "models/model.pt").stat().st_size < 10e6
+    assert sum(path.stat().st_size for path in bundle.parent.rglob("model.pt")) < 30e6
     assert {tensor.device for tensor in weights(bundle / "models").values()} == {torch.device("cpu")}
 
 

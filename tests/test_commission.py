@@ -183,8 +183,12 @@ def test_what_a_model_was_trained_on_is_refused_even_when_cropped_and_saved_agai
     )
 
 
-def test_the_shipped_model_refuses_its_own_patients_other_day(commission, real_data):
-    commission(real_data / "cbct-ct-abdomen/fraction07", "--model", BUNDLE).refused("trained or validated on")
+def test_the_shipped_model_refuses_a_part_of_a_ct_that_it_was_trained_on(commission, real_data, tmp_path):
+    ct = cropped(read_scan(real_data / "ct-body/pelvis002.nii.gz"), (slice(0, None), slice(0, None), slice(20, 90)))
+    write_scan(tmp_path / "case/ct.nii", ct)
+    write_scan(tmp_path / "case/cbct.nii", Scan(0.9 * ct.values - 100, ct.affine))
+
+    commission(tmp_path / "case", "--model", BUNDLE).refused("trained or validated on")
 
 
 @pytest.mark.checked

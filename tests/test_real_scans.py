@@ -17,15 +17,17 @@ def fraction07(real_data):
     return real_data / "cbct-ct-abdomen/fraction07"
 
 
-def test_the_shipped_model_on_a_day_that_it_has_not_seen(synthct, fraction07, tmp_path):
-    synthct("predict", "cbct", fraction07 / "cbct.nii.gz", "-o", tmp_path / "sct.nii").ok()
+@pytest.mark.checked
+def test_the_shipped_model_on_a_patient_that_it_has_not_seen(synthct, real_data, tmp_path):
+    case = real_data / "cbct-ct-abdomen-deformed/fraction07"
+    synthct("predict", "cbct", case / "cbct.nii.gz", "-o", tmp_path / "sct.nii").ok()
 
-    truth = ("--ct", fraction07 / "ct.nii.gz", "--mask", fraction07 / "stable.nii.gz", "--json")
+    truth = ("--ct", case / "ct.nii.gz", "--mask", case / "mask.nii.gz", "--json")
     error, uncorrected = (
         json.loads(synthct("evaluate", scan, *truth).stdout)["mae"]
-        for scan in (tmp_path / "sct.nii", fraction07 / "cbct.nii.gz")
+        for scan in (tmp_path / "sct.nii", case / "cbct.nii.gz")
     )
-    assert uncorrected == pytest.approx(262.0, abs=0.05)
+    assert uncorrected == pytest.approx(239.6, abs=0.05)
     assert error <= 65
 
 
@@ -71,7 +73,7 @@ def test_real_mrs_and_cts_are_told_apart_on_any_scale(real_data):
         assert all(looks_like_ct(Scan(scan.values + offset, scan.affine)) for offset in (0, 1000)), path
 
 
-def test_a_catphan_s_inserts_keep_their_order_and_their_edges(predict, real_data, tmp_path):
+def test_a_catphan_s_inserts_keep_their_hu_and_their_edges(predict, real_data, tmp_path):
     shutil.unpack_archive(real_data / "dicom/catphan-cbct.tar.xz", tmp_path, filter="data")
     cbct = read_scan(tmp_path / "catphan-cbct").oriented()
     index = catphan.find_inserts(cbct)[0]
@@ -79,5 +81,5 @@ def test_a_catphan_s_inserts_keep_their_order_and_their_edges(predict, real_data
 
     hu, radius, _ = np.transpose(list(catphan.measure(cbct, predict(cbct).values).values()))
 
-    assert (np.diff(hu) > 0).all()
+    assert np.abs(hu - [own[0] for own in catphan.measure(cbct, cbct.values).values()]).max() < 50
     assert (np.abs(radius - catphan.INSERT_MM) < 0.5).all()

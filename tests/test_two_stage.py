@@ -95,3 +95,19 @@ def test_a_swin_as_the_fine_stage_goes_through_the_paper_s_whole_recipe(train, c
     assert not torch.equal(pretrained["fine.stem.conv.weight"], initial["fine.stem.conv.weight"])
     assert torch.equal(pretrained["coarse.unet.stem.weight"], initial["coarse.unet.stem.weight"])
     assert final["coarse.unet.head.weight"].any()
+
+
+def test_another_fine_stage_is_trained_behind_a_frozen_coarse_one(train, cohort, tmp_path):
+    small = {"coarse_channels": "[4,6]", "fine_channels": "[4]", "pixel_range": 1.35, "max_steps": 2}
+    second = ("--network", "two_stage_swinir")
+    train(cohort, first := tmp_path / "first", network="@two_stage", stages="finetune_l1", **small).ok()
+
+    train(cohort, tmp_path / "a", *second, freeze_coarse=True, **small).refused("Set init_dir")
+    train(cohort, tmp_path / "b", *second, init_dir=first, **small).refused("has fine =")
+    train(cohort, run := tmp_path / "c", *second, freeze_coarse=True, init_dir=first, **small).ok()
+
+    before, after = weights(first), weights(run)
+    assert before["coarse.unet.head.weight"].any()
+    assert all(torch.equal(before[name], after[name]) for name in before if name.startswith("coarse"))
+    assert after["fine.head.conv.weight"].any()
+    assert [stage["stage"] for stage in read(run / "model.json")["training"]] == ["finetune_l1", *STAGES]

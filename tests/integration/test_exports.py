@@ -14,7 +14,13 @@ from support import BUNDLE, read, weights
 AXES = "{'input_names':['image'],'output_names':['pred'],'dynamic_axes':{'image':{2:'rows',3:'columns'}}}"
 FREE_SIZE = ("--input_shape", "[1,1,96,128]", "--converter_kwargs", AXES)
 ABOUT = {
-    "cbct": {"axes": "LP", "spacing_mm": 3, "crop_pixels": 96, "input_hu": [-1024, 3071], "output_hu": [-1024, 3071]},
+    "cbct": {
+        "axes": "LP",
+        "spacing_mm": 1.15,
+        "pixel_range": 1.35,
+        "input_hu": [-1024, 3071],
+        "output_hu": [-1024, 3071],
+    },
     "mr": {"axes": ["PS", "LS", "LP"], "spacing_mm": 2, "output_hu": [-1000, 3500]},
 }
 

@@ -6,13 +6,14 @@ depths: [2, 2]
 heads: 2
 drop_path: 0.0
 gain: 8.0
+fine_pixels: 64
 
 stages: [pretrain, finetune_l1, finetune_mse, finetune_perceptual]
-pretrain_batch_size: 4
+pretrain_batch_size: 1
 pretrain_learning_rate: 2.0e-3
 mse_learning_rate: 3.0e-5
 perceptual_learning_rate: 1.0e-4
-pretrain_steps: 600
+pretrain_steps: 300
 mse_steps: 150
 perceptual_steps: 400
 pretrain_time_share: 0.06

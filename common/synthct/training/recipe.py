@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from monai.inferers import Inferer
@@ -34,9 +34,18 @@ from synthct.training.traces import intensity_ranges
 from synthct.training.trainer import EngineOptions
 from synthct.training.validation import thinned
 
-FREE_BETWEEN_STAGES = ("drop_path", "crop_pixels", "planes")
+FREE_BETWEEN_STAGES = ("drop_path", "crop_pixels", "planes", "window", "frozen")
 
 logger = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class Heir(Protocol):
+    """A network that can start from a part of another, which may differ from it in ``own_arguments``."""
+
+    def own_arguments(self) -> list[str]: ...
+
+    def inherit(self, earlier: Any, is_alike: bool) -> None: ...
 
 
 @dataclass
@@ -150,14 +159,17 @@ class Recipe:
         if before and not position and list(self.by_name).index(before) > list(self.by_name).index(stage.name):
             raise Refusal(f"{self.output_dir} holds a run that is past {stage.name}. Choose a new folder.")
         folder = self.output_dir / before if before else self.init_dir
+        if folder is None and self.network_description.get("frozen"):
+            raise Refusal("The network has a frozen part, which must come from an earlier model. Set init_dir.")
         if folder is None:
             return None
         model = self._load(folder)
         refuse_foreign(folder, model.description, "trained further")
         theirs = model.description["network"] | asdict(model.slicing)
         ours = self.network_description | asdict(self.slicing)
+        free = [*FREE_BETWEEN_STAGES, *(self.network.own_arguments() if isinstance(self.network, Heir) else [])]
         for key in ours:
-            if key not in FREE_BETWEEN_STAGES and theirs.get(key) != ours[key]:
+            if key not in free and theirs.get(key) != ours[key]:
                 raise Refusal(
                     f"The model in {folder} has {key} = {theirs.get(key)}, but this config has {ours[key]}. "
                     "Use the preset and overlays that it was trained with."
@@ -241,7 +253,10 @@ class Recipe:
             logger.info(f"The weights that it started from score {start_mae:.1f} HU, which is {verdict}.")
 
     def _task(self, stage: Stage, earlier: Model | None, train: list[Any], validation: list[Any]) -> Task:
-        if earlier is not None:
+        if earlier is not None and isinstance(self.network, Heir):
+            theirs, ours = earlier.description["network"], self.network_description
+            self.network.inherit(earlier.network, all(theirs[key] == ours[key] for key in self.network.own_arguments()))
+        elif earlier is not None:
             self.network.load_state_dict(earlier.network.state_dict())
         torch.manual_seed(self.seed)
         makes_ct = earlier is not None and earlier.description["purpose"] == SYNTHESIS

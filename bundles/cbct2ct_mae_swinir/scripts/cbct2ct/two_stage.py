@@ -91,6 +91,7 @@ class TwoStageNetwork(ResidualNetwork):
         channels: Of the coarse stage, at each resolution.
         fine: The ``name`` of the fine stage, ``unet`` or ``swin``, and its arguments.
         window: The side of the part of each slice that the fine stage is trained on.
+        frozen: Train the fine stage alone, behind the coarse stage of an earlier model.
     """
 
     air: Final[float] = AIR
@@ -99,7 +100,11 @@ class TwoStageNetwork(ResidualNetwork):
     reach_per_contrast: Final[float] = REACH_PER_CONTRAST
 
     def __init__(
-        self, fine: Mapping[str, Any], channels: Sequence[int] = (32, 64, 96, 128, 128), window: int = 112
+        self,
+        fine: Mapping[str, Any],
+        channels: Sequence[int] = (32, 64, 96, 128, 128),
+        window: int = 112,
+        frozen: bool = False,
     ) -> None:
         super().__init__(KNOT_PIXELS, 1.0)
         kinds = {"unet": FineUNet, "swin": SwinIR}
@@ -107,8 +112,8 @@ class TwoStageNetwork(ResidualNetwork):
             raise ValueError(f"the fine stage is unet or swin, not {fine.get('name')!r}")
         if window < 16 or window % 16:
             raise ValueError(f"the fine stage's window is a multiple of 16, not {window!r}")
-        self.window = window
-        self.coarse = SmoothFields(channels)
+        self.window, self.frozen = window, frozen
+        self.coarse = SmoothFields(channels).requires_grad_(not frozen)
         self.fine: ResidualNetwork = kinds[fine["name"]](**{key: value for key, value in fine.items() if key != "name"})
 
     def pad(self, image: torch.Tensor) -> torch.Tensor:
@@ -144,8 +149,19 @@ class TwoStageNetwork(ResidualNetwork):
         return torch.zeros_like(levelled[:, 0]).index_put(index, inner[:, 0])[:, None]
 
     def start_as_identity(self) -> None:
-        self.coarse.unet.start_at_zero()
+        if not self.frozen:
+            self.coarse.unet.start_at_zero()
         self.fine.start_as_identity()
+
+    def own_arguments(self) -> list[str]:
+        return ["fine"] if self.frozen else []
+
+    def inherit(self, earlier: "TwoStageNetwork", is_alike: bool) -> None:
+        self.coarse.load_state_dict(earlier.coarse.state_dict())
+        if is_alike:
+            self.fine.load_state_dict(earlier.fine.state_dict())
+        else:
+            self.fine.start_as_identity()
 
     def use_checkpointing(self) -> None:
         self.fine.use_checkpointing()
