@@ -86,7 +86,8 @@ def test_evaluate_tells_how_to_score_a_cohort_with_a_bad_case(cohort, tmp_path):
         ("inference.yaml", {"modeldir": "x"}, "Did you mean model_dir?"),
         ("inference.yaml", {}, "holds no cases"),
         ("train.yaml", {}, "holds no cases"),
-        ("ensemble.yaml", {}, "model_dirs is not set"),
+        ("ensemble.yaml", {}, "holds no cases"),
+        ("ensemble.yaml", {"model_dirs": []}, "model_dirs is not set"),
         ("finetune_l1.yaml", {"epoch": 3}, "Did you mean epochs?"),
     ],
 )

@@ -9,6 +9,9 @@ from scripts.cbct2ct.networks import build_network
 from support import STAGES, TINY_SWIN, read, weights, write_model
 from synthct.geometry import Scan
 from synthct.simulation.phantom import draw_phantom
+from synthct.slicing import Slicing
+from synthct.transforms.steady import SteadyCorrectiond
+from synthct.transforms.tensors import as_tensor
 
 FINE_STAGES = {"unet": {"name": "unet", "channels": [4, 6]}, "swin": TINY_SWIN}
 
@@ -111,3 +114,14 @@ def test_another_fine_stage_is_trained_behind_a_frozen_coarse_one(train, cohort,
     assert all(torch.equal(before[name], after[name]) for name in before if name.startswith("coarse"))
     assert after["fine.head.conv.weight"].any()
     assert [stage["stage"] for stage in read(run / "model.json")["training"]] == ["finetune_l1", *STAGES]
+
+
+def test_a_correction_that_jumps_between_slices_is_steadied_and_the_scan_s_own_layers_stay():
+    layers, jumps = (np.resize(pattern, 24) / 4095 for pattern in ([60, 60, -60, -60], [25, -25]))
+    image = np.broadcast_to(0.25 + layers, (40, 40, 24)).astype(np.float32)
+    scans = {"image": image, "pred": (image + 30 / 4095 + jumps).astype(np.float32)}
+    data = {key: as_tensor(Scan(values, np.diag([1.0, 1, 3, 1]))) for key, values in scans.items()}
+
+    pred = SteadyCorrectiond(Slicing(1.15, (-1024, 3071), 16, pixel_range=1.35))(data)["pred"][0].numpy()
+
+    assert np.abs(4095 * (pred - image) - 30)[..., 4:-4].max() < 3

@@ -26,7 +26,7 @@ class Drawing:
             self.add_bolus: 0.08,
             self.add_arm: 0.08,
             self.add_regions: 0.45,
-            self.add_faint_spots: 0.5,
+            self.add_faint_spots: 0.7,
             self.add_metal: 0.1,
         }
         for add, chance in chances.items():

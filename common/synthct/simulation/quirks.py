@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from synthct.simulation.batches import blurred
 
 SHADING_MM = 4.0  # an error that is coarser than this is shading, and a finer one is noise or a streak
-CORRECT_SHARE, MILD_SHARE = 0.14, 0.16
+CORRECT_SHARE, MILD_SHARE = 0.18, 0.14
 CUT_RIM, WHOLE_RIM = 0.7, 0.1  # where the view cuts the body, and where it does not
 
 
@@ -48,7 +48,7 @@ def draw_quirks(random: np.random.Generator, is_cut: bool) -> Quirks:
     kind = random.random()
     if kind < CORRECT_SHARE:
         return Quirks(shading_left=0, noise_left=0)
-    is_mild, rim = kind < CORRECT_SHARE + MILD_SHARE, (CUT_RIM if is_cut else WHOLE_RIM) * (random.random() < 0.6)
+    is_mild, rim = kind < CORRECT_SHARE + MILD_SHARE, (CUT_RIM if is_cut else WHOLE_RIM) * (random.random() < 0.8)
     return replace(
         draw_rim(random, rim),
         shading_left=random.uniform(0.1, 0.6) if is_mild else 1.0,
@@ -63,7 +63,7 @@ def draw_quirks(random: np.random.Generator, is_cut: bool) -> Quirks:
 def draw_rim(random: np.random.Generator, most: float) -> Quirks:
     return Quirks(
         rim=(*random.uniform(0, most, 2), random.uniform(4, 15), random.uniform(15, 60)),
-        spike=(random.uniform(0, 5 * most) * (random.random() < 0.4), random.uniform(1.5, 4)),
+        spike=(random.uniform(0, 6 * most) * (random.random() < 0.6), random.uniform(1.5, 5)),
         rim_waves=tuple(random.normal(0, (0.6, 1.1, 1.1, 0.7, 0.7))),
     )
 

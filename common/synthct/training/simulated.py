@@ -26,6 +26,7 @@ from synthct.transforms.load import LoadScand
 from synthct.transforms.tensors import Data, as_scan, as_tensor
 
 FARTHEST_MOTION_MM = 7.0  # along the patient
+UNRELATED_MM = 100.0  # between slices from different scanners, so that no step takes them for neighbours
 TISSUE_GAINS = (0.5, 1.2)  # of the simulated scanners, roughly
 SLICES_PER_MINUTE = 12  # of a run's time, so that those for validation take a twentieth of it
 
@@ -67,7 +68,7 @@ class CTStack(Stack):
         volumes = {"image": image, "label": label.clip(max=self.slicing.window_hu[1])}
         volumes = {key: np.where(body, hu, np.float32(OUTSIDE_HU)) for key, hu in volumes.items()}
         volumes |= dict.fromkeys(("mask", "body", "comparable"), body)
-        affine = np.diag([-self.slicing.spacing_mm, -self.slicing.spacing_mm, abs(self.affine[2][2]), 1])
+        affine = np.diag([-self.slicing.spacing_mm, -self.slicing.spacing_mm, UNRELATED_MM, 1])
         return {key: as_tensor(Scan(values, affine)) for key, values in volumes.items()}
 
 

@@ -48,7 +48,8 @@ class Stack(CachedCase):
     def native(self) -> Data:
         """These slices of a validation pair at their own resolution, as reading and outlining left them."""
         volumes = {key: np.load(self.folder / f"{key}.npy", mmap_mode="r")[self.slices] for key in NATIVE}
-        return {key: as_tensor(Scan(np.moveaxis(v, 0, -1), np.array(self.affine))) for key, v in volumes.items()}
+        affine = np.array(self.affine) * (1, 1, np.ptp(self.slices) / max(len(self.slices) - 1, 1) or 1, 1)
+        return {key: as_tensor(Scan(np.moveaxis(v, 0, -1), affine)) for key, v in volumes.items()}
 
 
 def cache_stacks(

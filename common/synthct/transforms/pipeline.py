@@ -7,6 +7,7 @@ from monai.transforms import BorderPadd, Compose, ConcatItemsd, DivisiblePadd, I
 from synthct.slicing import Slicing
 from synthct.transforms.intensity import KeepFloatd
 from synthct.transforms.resample import FromSlicesd, ToSlicesd
+from synthct.transforms.steady import SteadyCorrectiond
 
 BORDER_PIXELS = 2
 
@@ -34,6 +35,7 @@ def postprocessing(slicing: Slicing, preprocessing: Compose) -> Compose:
     """The network's output at ``pred`` to float32 HU on the scan's own grid, with air outside ``mask``."""
     return Compose(
         [
+            *[SteadyCorrectiond(slicing)] * slicing.keeps_detail,
             ConcatItemsd(("pred", "image", "share"), "pred"),
             Invertd("pred", preprocessing, orig_keys="image", nearest_interp=False),
             FromSlicesd(slicing),
