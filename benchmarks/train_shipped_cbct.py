@@ -32,8 +32,14 @@ SOURCE = (
 )
 SLICE_MM = 3.0  # thinner slices repeat each other, so only some of those are used
 OPTIONS = {
-    "default": [],
-    "swinir": ["--network=two_stage_swinir", "--set=freeze_coarse=true", "--set=init_dir={runs}/default"],
+    "default": ["--minutes=82"],
+    "swinir": [
+        "--minutes=11",
+        "--set=validation_slices=8",
+        "--network=two_stage_swinir",
+        "--set=freeze_coarse=true",
+        "--set=init_dir={runs}/default",
+    ],
 }
 
 

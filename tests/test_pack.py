@@ -95,12 +95,12 @@ def test_a_run_s_metadata_and_card_tell_of_that_run_alone(pack, finished_run, co
     root, model = pack(finished_run), read(finished_run / "model.json")
 
     metadata, card = read(root / "configs/metadata.json"), (root / "docs/README.md").read_text(encoding="utf-8")
-    mae = model["training"][-1]["best"]["mae"]
+    mae, shipped = model["training"][-1]["best"]["mae"], read(BUNDLE / "models/model.json")["weights_sha256"]
     assert metadata["eval_metrics"]["validation_mae"] == pytest.approx(mae, abs=1e-4)
     assert "pixels of 8 mm" in metadata["image_classes"]
     for fact in (model["weights_sha256"], f"{mae:.4g}", "on simulated scans", "width: 8"):
         assert fact in card
-    assert not re.search("TCIA|shipped|32510b8a|BY-NC", card + json.dumps(metadata))
+    assert not re.search(f"TCIA|shipped|{shipped[:8]}|BY-NC", card + json.dumps(metadata))
     everything = root.with_suffix(".zip").read_bytes()
     assert not any(private.encode() in everything for private in ("boris", str(cohort), str(finished_run)))
 

@@ -7,8 +7,8 @@ spacing_mm: 1.15
 pixel_range: 1.35
 crop_pixels: 320
 mask_margin_mm: 5.0
-validation_slices: 48
-validate_every: 500
+validation_slices: 32
+validate_every: 400
 
 simulated_share: 0.8
 
@@ -24,8 +24,8 @@ micro_batch_size: 1  # a CPU then spends nothing on air. Give a GPU the whole ba
 optimizer: soap
 schedule: cosine
 warmup_share: 0.03
-l1_learning_rate: 1.5e-3
-l1_steps: 8000
+l1_learning_rate: 2.0e-3
+l1_steps: 6000
 
 workers: 1  # simulates the crops on a second core. Give a GPU ten.
 checkpointing: false

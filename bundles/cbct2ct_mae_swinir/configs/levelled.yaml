@@ -4,4 +4,5 @@ spacing_mm: 3.0
 pixel_range: 1.0
 crop_pixels: 96
 batch_size: 16
-l1_steps: 6000
+micro_batch_size: 16
+l1_learning_rate: 1.5e-3

@@ -71,7 +71,9 @@ def check_model_fits(
         yield Finding("anatomy", verdict, f"The scan looks like {shown}, and the model is for: {anatomy}.")
 
     sides = np.sort(own_spacing_mm)
-    is_coarse = bool(sides[2] > THICKEST_SLICE_MM or sides[1] > max(1.5 * slicing["spacing_mm"], 2))
+    # A model that corrects the scan's own voxels needs less of their detail than one that redraws them.
+    factor = 2 * pixel_range if (pixel_range := slicing.get("pixel_range", 1)) > 1 else 1.5
+    is_coarse = bool(sides[2] > THICKEST_SLICE_MM or sides[1] > max(factor * slicing["spacing_mm"], 2))
     text = f"The voxels are {'×'.join(f'{side:.2g}' for side in own_spacing_mm)} mm"
     yield Finding("spacing", REVIEW if is_coarse else PASS, text + ", which is coarse for this model" * is_coarse + ".")
 

@@ -1,5 +1,6 @@
 """The paper's two kinds of stage, and their augmentation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,6 +18,9 @@ from synthct.checks import check_number
 from synthct.errors import Refusal
 from synthct.model_files import PRETRAINING
 from synthct.slicing import Slicing
+from synthct.training.crops import Crops
+from synthct.training.stacks import Stack
+from synthct.training.stage import Task
 from synthct.training.trainer import SupervisedStage
 from synthct.transforms.shade import RandShaded
 
@@ -34,6 +38,12 @@ class Pretraining(SupervisedStage):
         swin = _pretrained_part(network)
         assert isinstance(swin, SwinIR)
         return MaskedAutoencoder(swin)
+
+    def crops(self, task: Task, stacks: Sequence[Stack], count: int) -> Crops:
+        crops = super().crops(task, stacks, count)
+        if isinstance(task.network, TwoStageNetwork):  # its fine stage needs no whole slices
+            crops.size = min(crops.size, task.network.window)
+        return crops
 
 
 def _pretrained_part(network: nn.Module) -> nn.Module:
