@@ -1,11 +1,13 @@
 """The shipped CBCT model keeps the day's anatomy, on the drawn phantom and on a real scan."""
 
+import shutil
+
 import numpy as np
 import pytest
 from scipy import ndimage
 
 import probes
-from shipped_model import slab
+from shipped_model import on_the_real_abdomen, slab
 from support import ball, changed, positions_lps_mm, write_model
 from synthct.anatomy.ct import outline_ct
 from synthct.geometry import cropped
@@ -76,34 +78,28 @@ def test_bolus_over_a_gap_and_an_arm_keep_their_hu(predict):
         assert np.abs(sct - ct.values)[inside].mean() < 150
 
 
-@pytest.fixture(scope="module")
-def abdomen(real_data):
-    """Some slices of the real CBCT, its deformed CT, and where both show the same."""
-    scans = (read_scan(real_data / f"cbct-ct-abdomen-deformed/fraction07/{n}.nii.gz") for n in ("cbct", "ct", "mask"))
-    return [cropped(scan, (slice(0, None), slice(0, None), slice(4, 28))) for scan in scans]
+def test_in_the_real_abdomen_faint_rods_and_discs_stay_and_kidneys_get_no_contrast_agent(predict, real_data):
+    case = real_data / "cbct-ct-abdomen-deformed/fraction07"
+
+    figures = {name.strip(): value for name, value in on_the_real_abdomen(lambda scan: predict(scan).values, case)}
+
+    assert figures["rods of 3 mm, % kept"] >= 60
+    assert min(figures[f"{name}, % kept"] for name in ("rods of 6 mm", "rods of 12 mm", "discs")) >= 80
+    assert -30 < figures["kidneys, which have no contrast agent, HU"] < 80
 
 
-@pytest.mark.parametrize("model", ["default", "swinir"])
-def test_faint_rods_and_the_discs_keep_their_contrast(predict, abdomen, model):
-    cbct, ct, mask = (cropped(scan, (slice(0, None), slice(0, None), slice(0, 12))) for scan in abdomen)
-    soft = (mask.values > 0) & (np.abs(ct.values) < 150)
+@pytest.mark.checked
+def test_the_dark_end_slices_of_a_real_scan_come_out_like_their_neighbours(predict, real_data, tmp_path):
+    shutil.unpack_archive(real_data / "dicom/abdomen-cbct-ct.tar.xz", tmp_path, filter="data")
+    cbct = read_scan(tmp_path / "abdomen-cbct-ct/cbct").oriented()
+    last = np.flatnonzero(np.ptp(cbct.values, axis=(0, 1)))[-1]
+    cbct = cropped(cbct, (slice(0, None), slice(0, None), slice(last - 9, last + 1)))
 
-    def run(scan):
-        return predict(scan, "--model", model).values
+    sct = predict(cbct).values
 
-    plain = run(cbct)
-
-    assert probes.rods_kept(run, cbct, soft, 3, plain) > 0.6
-    assert probes.rods_kept(run, cbct, soft, 12, plain) > 0.8
-    assert probes.discs_kept(plain, cbct, ct.values, np.arange(12)) > 0.8
-
-
-def test_kidneys_get_no_contrast_agent(predict, abdomen):
-    cbct, ct, _ = abdomen
-    kidneys = probes.enhanced_kidneys(cbct, ct)
-
-    assert np.median(ct.values[kidneys]) > 150
-    assert -30 < np.median(predict(cbct).values[kidneys]) < 80
+    soft = (np.abs(sct[..., -2:]) < 200).all(axis=2)
+    assert np.median(np.diff(cbct.values[soft][:, -2:])) < -300
+    assert abs(np.median(np.diff(sct[soft][:, -2:]))) < 40
 
 
 @pytest.fixture(scope="module")

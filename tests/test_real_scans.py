@@ -28,7 +28,7 @@ def test_the_shipped_model_on_a_patient_that_it_has_not_seen(synthct, real_data,
         for scan in (tmp_path / "sct.nii", case / "cbct.nii.gz")
     )
     assert uncorrected == pytest.approx(239.6, abs=0.05)
-    assert error <= 65
+    assert error <= 58  # better than the model of 0.1.0, which had seen this patient
 
 
 def test_the_stomach_s_gas_which_the_ct_lacks_stays(predict, fraction07):

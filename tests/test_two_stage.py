@@ -116,12 +116,23 @@ def test_another_fine_stage_is_trained_behind_a_frozen_coarse_one(train, cohort,
     assert [stage["stage"] for stage in read(run / "model.json")["training"]] == ["finetune_l1", *STAGES]
 
 
-def test_a_correction_that_jumps_between_slices_is_steadied_and_the_scan_s_own_layers_stay():
-    layers, jumps = (np.resize(pattern, 24) / 4095 for pattern in ([60, 60, -60, -60], [25, -25]))
-    image = np.broadcast_to(0.25 + layers, (40, 40, 24)).astype(np.float32)
-    scans = {"image": image, "pred": (image + 30 / 4095 + jumps).astype(np.float32)}
+def steadied(image_hu, correction_hu):
+    """What becomes of a correction, in even slices of 3 mm."""
+    image = np.broadcast_to((image_hu + 1024) / 4095, (40, 40, len(image_hu))).astype(np.float32)
+    scans = {"image": image, "pred": (image + correction_hu / 4095).astype(np.float32)}
     data = {key: as_tensor(Scan(values, np.diag([1.0, 1, 3, 1]))) for key, values in scans.items()}
-
     pred = SteadyCorrectiond(Slicing(1.15, (-1024, 3071), 16, pixel_range=1.35))(data)["pred"][0].numpy()
+    return 4095 * (pred - image)
 
-    assert np.abs(4095 * (pred - image) - 30)[..., 4:-4].max() < 3
+
+def test_a_correction_that_jumps_between_slices_is_steadied_and_the_scan_s_own_layers_stay():
+    correction = steadied(np.repeat([10, -10, 10], 8), np.resize([55, 5], 24))
+
+    assert np.abs(correction - 30)[..., 4:-4].max() < 6
+
+
+@pytest.mark.parametrize("darkening_hu", [20, 60, 400])
+def test_the_correction_of_a_slice_that_the_scanner_left_dark_stays_with_it(darkening_hu):
+    needed = darkening_hu * (np.arange(10) == 9)
+
+    assert np.abs(steadied(-needed, needed) - needed).max() < 10

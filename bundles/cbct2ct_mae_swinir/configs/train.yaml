@@ -52,10 +52,11 @@ group_tokens: [64, 32, 0, 32, 16, 0]
 drop_path: 0.1
 cnn_channels: [64, 128, 256, 512]
 levelled_channels: [16, 48, 80, 112, 144]
-coarse_channels: [32, 64, 96, 128, 128]  # these five for the two-stage network
+coarse_channels: [32, 64, 96, 128, 128]  # these six for the two-stage network
 fine_stage: "@fine_unet"
 fine_channels: [32, 48, 64, 80]
 fine_pixels: 112  # the side of the part of each crop that the fine stage learns from
+fine_share: 0.65  # of its change, in prediction. With all of it, faint things lose a quarter of their contrast.
 freeze_coarse: false  # keep the coarse stage of init_dir, whose fine stage may be another
 gain: 1.0
 
@@ -118,6 +119,7 @@ two_stage:
   channels: "@coarse_channels"
   fine: "@fine_stage"
   window: "@fine_pixels"
+  fine_share: "@fine_share"
   frozen: "@freeze_coarse"
 network_def:
   _target_: scripts.cbct2ct.networks.build_network

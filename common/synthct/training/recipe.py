@@ -34,7 +34,7 @@ from synthct.training.traces import intensity_ranges
 from synthct.training.trainer import EngineOptions
 from synthct.training.validation import thinned
 
-FREE_BETWEEN_STAGES = ("drop_path", "crop_pixels", "planes", "window", "frozen")
+FREE_BETWEEN_STAGES = ("drop_path", "crop_pixels", "planes", "window", "frozen", "fine_share")
 
 logger = logging.getLogger(__name__)
 

@@ -92,6 +92,7 @@ class TwoStageNetwork(ResidualNetwork):
         fine: The ``name`` of the fine stage, ``unet`` or ``swin``, and its arguments.
         window: The side of the part of each slice that the fine stage is trained on.
         frozen: Train the fine stage alone, behind the coarse stage of an earlier model.
+        fine_share: Of the fine stage's change, in prediction. Less than all leaves more noise and more faint detail.
     """
 
     air: Final[float] = AIR
@@ -105,6 +106,7 @@ class TwoStageNetwork(ResidualNetwork):
         channels: Sequence[int] = (32, 64, 96, 128, 128),
         window: int = 112,
         frozen: bool = False,
+        fine_share: float = 1.0,
     ) -> None:
         super().__init__(KNOT_PIXELS, 1.0)
         kinds = {"unet": FineUNet, "swin": SwinIR}
@@ -112,7 +114,9 @@ class TwoStageNetwork(ResidualNetwork):
             raise ValueError(f"the fine stage is unet or swin, not {fine.get('name')!r}")
         if window < 16 or window % 16:
             raise ValueError(f"the fine stage's window is a multiple of 16, not {window!r}")
-        self.window, self.frozen = window, frozen
+        if not 0 <= fine_share <= 1:
+            raise ValueError(f"fine_share is from 0 to 1, not {fine_share!r}")
+        self.window, self.frozen, self.fine_share = window, frozen, float(fine_share)
         self.coarse = SmoothFields(channels).requires_grad_(not frozen)
         self.fine: ResidualNetwork = kinds[fine["name"]](**{key: value for key, value in fine.items() if key != "name"})
 
@@ -125,7 +129,7 @@ class TwoStageNetwork(ResidualNetwork):
         density = (1 + offset + gain * (density_of(padded) - 1)).clamp(min=0)
 
         levelled = body * (self.air + self.per_density * density)
-        wanted = self.fine_in_windows(levelled) if self.training else self.fine_correction(levelled)
+        wanted = self.fine_in_windows(levelled) if self.training else self.fine_share * self.fine_correction(levelled)
         wanted = strength * wanted / self.per_density
         reach = self.reach + self.reach_per_contrast * (density - 1).abs()
         density = (density + reach * torch.tanh(wanted / reach)).clamp(min=0)
