@@ -153,7 +153,7 @@ def test_the_levelled_network_does_not_depend_on_the_scanner_s_gain_and_takes_a_
 
 
 def test_checkpointing_leaves_the_gradients_as_they_are():
-    image, gradients = torch.rand(3, 1, 16, 16), []
+    image, gradients = torch.rand(3, 1, 16, 16, generator=torch.Generator().manual_seed(0)), []
     for checkpointing in (False, True):
         network = build_network(KINDS["swinv2_gp"] | {"drop_path": 0.5}, checkpointing=checkpointing)
         torch.manual_seed(0)

@@ -194,19 +194,20 @@ def test_without_rtk_the_extra_is_named_and_training_needs_none(synthct, train, 
         train(ct_file.parent, tmp_path / "run", stages="finetune_l1").ok()
 
 
-def write_cts(folder, count):
+def write_cts(folder, count, slices=8):
     for number in range(count):
-        write_scan(folder / f"P{number}.nii.gz", draw_phantom((66, 56, 8 + number), (4.0, 4.0, 4.0)).ct)
+        write_scan(folder / f"P{number}.nii.gz", draw_phantom((66, 56, slices + number), (4.0, 4.0, 4.0)).ct)
     return folder
 
 
 def test_cts_alone_train_a_model_that_says_so(train, predict, phantom, tmp_path):
     outcome = train(
-        write_cts(tmp_path / "cts", 2),
+        write_cts(tmp_path / "cts", 2, slices=24),  # each is validated in its own scanner, and some have no faults
         tmp_path / "run",
         stages="pretrain,finetune_l1",
-        max_steps=8,
-        validation_slices=8,
+        max_steps=24,
+        validate_every=24,
+        validation_slices=24,
     ).ok()
 
     assert "Validation is on simulated" in outcome.stderr
