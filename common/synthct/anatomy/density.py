@@ -127,15 +127,11 @@ def _blur(shape: tuple[int, ...], sigma_pixels: float) -> Callable[[np.ndarray],
     return blurred
 
 
-def relative_density(scan: Scan, then: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
-    """Each voxel's height above air, as a share of the soft tissue's height nearby: 0 in air, about 1 in tissue.
-
-    Args:
-        then: Applied to each few slices of the result, of which a caller may need less than the whole.
-    """
+def relative_density(scan: Scan) -> np.ndarray:
+    """Each voxel's height above air, as a share of the soft tissue's height nearby: 0 in air, about 1 in tissue."""
     brightness = Brightness.of(scan)
 
     def relative(hu: np.ndarray, level: np.ndarray) -> np.ndarray:
-        return then(brightness.above_air(hu) / resize_slices(level, hu.shape[:2]))
+        return brightness.above_air(hu) / resize_slices(level, hu.shape[:2])
 
     return by_slabs(relative, scan.values, brightness.tissue_level())

@@ -80,13 +80,14 @@ class FromSlicesd(MapTransform):
         hu, source, body, mask = (
             scan.values[..., heights] for scan in (axial, *(as_axial(data[key]) for key in self.keys))
         )
-        channels = data["pred"].as_tensor().cpu().numpy()
+        is_as_given = self.slicing.takes_as_is(axial.spacing_mm)  # then the output alone is needed
+        channels = data["pred"].as_tensor().cpu().numpy()[: 1 if is_as_given else 3]
         for part in slabs(hu.shape):
-            enlarged = np.zeros((3, *hu[..., part].shape), np.float32)
+            enlarged = np.zeros((len(channels), *hu[..., part].shape), np.float32)
             for whole, channel in zip(enlarged, channels[..., part], strict=True):
                 whole[rows, columns] = resize_slices(channel, whole[rows, columns].shape[:2])
             output = enlarged[0]
-            if not self.slicing.takes_as_is(axial.spacing_mm):
+            if not is_as_given:
                 output = self._detailed(enlarged, source[..., part], body[..., part], axial.spacing_mm)
             output = (low + output * (high - low)).clip(max(low, OUTSIDE_HU), high)
             np.copyto(hu[..., part], output, where=mask[..., part])
