@@ -9,9 +9,10 @@ demo: .venv/installed
 	$(BIN)/synthct demo -o demo --overwrite
 
 test: .venv/installed
-	$(PYTEST)
+	$(PYTEST) -m 'not slow'
 
 integration: .venv-label/installed .venv-deploy/installed
+	$(PYTEST) -m slow
 	$(PYTEST) tests/integration
 
 lint: .venv/installed

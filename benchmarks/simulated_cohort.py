@@ -20,6 +20,21 @@ from synthct.simulation.subject import Subject
 VOXEL_MM, SLICES = 3.0, 12
 
 
+def visits(path: Path, count: int) -> list[Scan]:
+    ct = read_scan(path).oriented()
+    affine, shape = cubic_grid(Scan(np.ones_like(ct.values, bool), ct.affine), VOXEL_MM)
+    ct = Scan(resample(Scan(ct.values + np.float32(1000), ct.affine), affine, shape).values - 1000, affine)
+    filled = Subject.of(ct).filled_slices()
+    firsts = np.linspace(filled[0], filled[-1] - SLICES, count + 2, dtype=int)[1:-1]
+    return [cropped(ct, (slice(0, None), slice(0, None), slice(first, first + SLICES))) for first in firsts]
+
+
+def write_visit(ct: Scan, case: Path, seed: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_scan(Path(scratch) / "ct.nii", ct)
+        synthct(["simulate", f"{scratch}/ct.nii", "-o", str(case), f"--seed={seed}", "--overwrite"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cts", type=Path, nargs="+", metavar="CT")
@@ -27,18 +42,8 @@ def main() -> None:
     parser.add_argument("--visits", type=int, default=4)
     arguments = parser.parse_args()
     for number, path in enumerate(arguments.cts):
-        ct = read_scan(path).oriented()
-        affine, shape = cubic_grid(Scan(np.ones_like(ct.values, bool), ct.affine), VOXEL_MM)
-        ct = Scan(resample(Scan(ct.values + np.float32(1000), ct.affine), affine, shape).values - 1000, affine)
-        filled = Subject.of(ct).filled_slices()
-        for visit, first in enumerate(
-            np.linspace(filled[0], filled[-1] - SLICES, arguments.visits + 2, dtype=int)[1:-1]
-        ):
-            case, seed = arguments.output / scan_stem(path) / f"visit{visit + 1}", number * arguments.visits + visit
-            with tempfile.TemporaryDirectory() as scratch:
-                part = cropped(ct, (slice(0, None), slice(0, None), slice(first, first + SLICES)))
-                write_scan(Path(scratch) / "ct.nii", part)
-                synthct(["simulate", f"{scratch}/ct.nii", "-o", str(case), f"--seed={seed}", "--overwrite"])
+        for visit, ct in enumerate(visits(path, arguments.visits)):
+            write_visit(ct, arguments.output / scan_stem(path) / f"visit{visit + 1}", number * arguments.visits + visit)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import ndimage
 
 from catphan import centre_of
-from synthct.anatomy.body import enclosing_circle
+from synthct.anatomy.masks import enclosing_circle
 from synthct.anatomy.tissues import TISSUES_HU
 from synthct.geometry import Scan, cropped, resample
 from synthct.io.scans import read_scan

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+import simulated_cohort
 from support import ball, changed, positions_lps_mm, small_phantom
 from synthct.geometry import Scan, cropped
 from synthct.io.scans import read_scan
@@ -211,6 +212,16 @@ def test_the_same_pair_is_untouched_once_it_is_deformed_even_without_its_mask(ta
         shutil.copyfile(source / name, case / name)
 
     assert_untouched(taught(case), read_scan(case / "ct.nii.gz").oriented())
+
+
+@pytest.mark.slow
+def test_a_chest_that_breathed_through_its_scan_is_not_turned(taught, real_data, tmp_path):
+    """Its doubled ribs fit a little better after a turn by four degrees."""
+    simulated_cohort.write_visit(
+        simulated_cohort.visits(real_data / "ct-body/breast-flt013.nii.gz", 4)[1], tmp_path / "a", 21
+    )
+
+    assert_untouched(taught(tmp_path / "a"), read_scan(tmp_path / "a/ct.nii.gz").oriented())
 
 
 def test_a_mirrored_ct_that_a_shift_makes_fit_is_still_suspected(taught, real_data):

@@ -107,6 +107,26 @@ def test_a_couch_and_a_mask_add_nothing_to_the_outline(scene, kind):
     assert kept(outline, mask) < 0.01
 
 
+@pytest.mark.parametrize(("pixel_mm", "turns", "roll"), [(1.0, 0, 0), (2.0, 0, 0), (1.0, 2, 0), (1.0, 1, 0.01)])
+def test_the_shell_that_the_patient_rests_on_is_left_out_and_the_skin_is_not(pixel_mm, turns, roll):
+    scene = Scene(pixel_mm, slices=3)
+    depth = scene.y - 70 - roll * scene.x  # the back is pressed flat
+    scene.trunk, scene.organs = (one * scene.share(depth < 0) for one in (scene.trunk, scene.organs))
+    shell = scene.share((depth > 0) & (depth < 3) & (np.abs(scene.x) < 220))
+    scan = scene.scan(1.3 * shell, is_cbct=True)
+
+    outline = np.rot90(outline_body(Scan(np.rot90(scan.values, turns), scan.affine)), -turns)
+
+    assert kept(outline, shell * (np.abs(scan.values.shape[0] / 2 - np.indices(shell.shape)[0]) < 40 / pixel_mm)) < 0.1
+    assert kept(outline, scene.trunk * scene.share(depth < -pixel_mm)) > 0.995
+
+
+def test_a_flat_sheet_of_bolus_that_overhangs_the_body_is_no_couch(scene):
+    bolus = scene.share(scene.box(-80, 80, -85, -80))
+
+    assert kept(outline_body(scene.scan(bolus, scene.share(scene.couch("shells")))), bolus) > WHOLE
+
+
 @pytest.mark.parametrize("turns", [1, 2, 3], ids=["on one side", "prone", "on the other side"])
 def test_the_couch_is_found_however_the_patient_lies(scene, turns):
     bolus, couch = scene.share(scene.sheet(5, 3)), scene.share(scene.couch("rails"))

@@ -6,17 +6,15 @@ import numpy as np
 from scipy import ndimage
 
 from synthct.anatomy.beside import FAINT, Kind, Surroundings
+from synthct.anatomy.couch_top import under_the_body
 from synthct.anatomy.density import (
     DARKEST_LEVEL,
     FIRM_SHARE,
     SKIN_SHARE,
     Brightness,
-    relative_density,
-    unknown_as_air,
 )
 from synthct.anatomy.masks import (
     IN_PLANE,
-    enclosing_circle,
     enclosing_disc,
     fill_holes,
     large_parts,
@@ -28,23 +26,6 @@ from synthct.anatomy.masks import (
 from synthct.errors import Refusal
 from synthct.geometry import Scan, bounding_box, cropped, resize_slices
 from synthct.slabs import by_slabs
-
-__all__ = [
-    "IN_PLANE",
-    "RIM_MM",
-    "SKIN_SHARE",
-    "check_mask_fits",
-    "count_gaps_in_body",
-    "enclosing_circle",
-    "fill_holes",
-    "large_parts",
-    "outline_body",
-    "outline_parts",
-    "refuse_gaps",
-    "relative_density",
-    "unknown_as_air",
-    "widened",
-]
 
 SMOOTHING_MM = 0.6
 FADE_MM = 8.0  # the skin may fade over this distance
@@ -84,6 +65,9 @@ def outline_parts(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
     bulk[box][near] = by_slabs(functools.partial(_with_skin, spacing_mm=spacing), firm[near], grades[near])
     _add_cavities_cut_open(bulk, spacing)
     beside[box] = _kept_beside(cropped(scan, box), brightness, firm, grades, bulk[box])
+    above_couch = ~under_the_body(bulk[box] | beside[box], grades == FIRM, spacing)
+    bulk[box] &= above_couch
+    beside[box] &= above_couch
     return bulk, beside
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import fill_holes, large_parts
 from synthct.anatomy.calibration import looks_like_ct
+from synthct.anatomy.masks import fill_holes, large_parts
 from synthct.errors import Refusal
 from synthct.geometry import Scan
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import SKIN_SHARE, relative_density, widened
+from synthct.anatomy.density import SKIN_SHARE, relative_density
+from synthct.anatomy.masks import widened
 from synthct.geometry import Scan, resize_slices, size_at_spacing
 
 DARK_RIM_MM = 12.0

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, optimize, spatial
 
-from synthct.anatomy.body import IN_PLANE, enclosing_circle, unknown_as_air
+from synthct.anatomy.density import unknown_as_air
+from synthct.anatomy.masks import IN_PLANE, enclosing_circle
 from synthct.geometry import Scan, bounding_box
 
 NEAR_PIXELS, FAR_PIXELS = 1.2, 2.6

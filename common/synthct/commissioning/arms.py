@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from synthct.anatomy.body import widened
 from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.anatomy.completion import Voxel
+from synthct.anatomy.masks import widened
 from synthct.anatomy.mr import measured
 from synthct.anatomy.pairs import moved_gas
 from synthct.geometry import Scan, on_same_voxels

@@ -6,8 +6,9 @@ import numpy as np
 from monai.transforms import Compose, MapTransform
 from scipy import ndimage
 
-from synthct.anatomy.body import RIM_MM, outline_body, widened
+from synthct.anatomy.body import RIM_MM, outline_body
 from synthct.anatomy.calibration import AIR_HU
+from synthct.anatomy.masks import widened
 from synthct.anatomy.mr import outline_mr
 from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, cropped
 from synthct.preparation.face import face_on, find_brain

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import widened
+from synthct.anatomy.masks import widened
 from synthct.anatomy.pairs import moved_gas
 from synthct.geometry import Scan
 from synthct.qa import FAIL, PASS, REVIEW, Finding

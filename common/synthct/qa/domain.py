@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import widened
+from synthct.anatomy.masks import widened
 from synthct.dicom.origin import Origin
 from synthct.qa import FAIL, PASS, REVIEW, Finding
 from synthct.qa.images import Images

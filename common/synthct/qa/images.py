@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import outline_body, widened
+from synthct.anatomy.body import outline_body
 from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.anatomy.completion import Voxel
+from synthct.anatomy.masks import widened
 from synthct.anatomy.mr import filled, measured, top_signal
 from synthct.errors import Refusal
 from synthct.geometry import Scan

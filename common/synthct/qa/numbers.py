@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import widened
+from synthct.anatomy.masks import widened
 from synthct.qa import FAIL, PASS, REVIEW, Finding
 from synthct.qa.images import Images
 

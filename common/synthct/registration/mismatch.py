@@ -7,7 +7,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage, spatial
 
-from synthct.anatomy.body import fill_holes, unknown_as_air, widened
+from synthct.anatomy.density import unknown_as_air
+from synthct.anatomy.masks import fill_holes, widened
 from synthct.anatomy.view import field_of_view
 from synthct.geometry import Scan, resample
 from synthct.registration.blocks import CELL_MM, FEWEST_ALIKE, OFF_MM, Blocks, Detail
@@ -58,6 +59,9 @@ class Mismatch:
             blocks = Blocks.matched(ours, Detail.of(moved(ct, motion), "ct", has_ct), ct.spacing_mm)
         found = blocks.is_found
         if blocks is as_given or found.mean() < LEAST_FOUND or blocks.is_off[found].mean() > MOST_LEFT_OFF:
+            return cls(None, as_given)
+        # Breathing doubles edges, which can suggest a motion that mends nothing.
+        if blocks.is_in_place.mean() < as_given.is_in_place.mean():
             return cls(None, as_given)
         return cls(motion, blocks)
 

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import relative_density, widened
+from synthct.anatomy.density import relative_density
+from synthct.anatomy.masks import widened
 from synthct.anatomy.mr import top_signal
 from synthct.geometry import LPS_TO_RAS, Scan, bounding_box, corner_indices, cropped
 from synthct.warp import Mapping, warp

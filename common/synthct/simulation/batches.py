@@ -1,6 +1,6 @@
 """What the simulators need in order to work on many scans at once, on any device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -36,6 +36,12 @@ def blurred(images: torch.Tensor, sigma_pixels: torch.Tensor | float) -> torch.T
     sigma = sigma_pixels + 1e-3
     down, across = (bell(torch.arange(n, device=images.device)[None], sigma) for n in images.shape[2:])
     return (down / down.sum(-1, keepdim=True)) @ images @ (across / across.sum(-2, keepdim=True))
+
+
+def waves(angle: torch.Tensor, weights: Iterable[torch.Tensor | float]) -> torch.Tensor:
+    """The weighted sum of a constant, and of the cosine and sine of once and twice the angle."""
+    terms = (1.0, angle.cos(), angle.sin(), (2 * angle).cos(), (2 * angle).sin())
+    return torch.as_tensor(sum(weight * term for weight, term in zip(weights, terms, strict=True)))
 
 
 def total(images: torch.Tensor) -> torch.Tensor:

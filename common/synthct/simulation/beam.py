@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from synthct.simulation.batches import bell
+from synthct.simulation.batches import bell, waves
 
 # Attenuation per mm, from NIST's tables (Hubbell and Seltzer). Bone is cortical, at 1.92 g/ml.
 KEV = np.array([30, 40, 50, 60, 80, 100])
@@ -125,6 +125,4 @@ def _detected(image: torch.Tensor, rays: Rays, settings: SimpleNamespace) -> tor
 
 def edge_errors(degrees: torch.Tensor, settings: SimpleNamespace) -> torch.Tensor:
     """For each side of each view, first: a scanner misjudges what lies beyond, by an amount that changes around."""
-    rim = torch.stack([degrees - 90, degrees + 90]).deg2rad()
-    waves = (1.0, rim.cos(), rim.sin(), (2 * rim).cos(), (2 * rim).sin())
-    return torch.as_tensor(sum(error * wave for error, wave in zip(settings.edge_errors, waves, strict=True)))
+    return waves(torch.stack([degrees - 90, degrees + 90]).deg2rad(), settings.edge_errors)

@@ -23,8 +23,9 @@ class Drawing:
     def add_some(self) -> None:
         """Each kind of thing, by its chance."""
         chances = {
-            self.add_bolus: 0.08,
-            self.add_arm: 0.08,
+            self.add_bolus: 0.15,
+            self.add_arm: 0.12,
+            self.add_contrast_agent: 0.15,
             self.add_regions: 0.45,
             self.add_faint_spots: 0.7,
             self.add_metal: 0.1,
@@ -36,11 +37,19 @@ class Drawing:
     def add_regions(self) -> None:
         """Of any size and density: gas, dense lung, a tumour, a bladder with contrast agent."""
         for centre in self._places(self.random.integers(1, 4)):
-            box, share = self._blob(centre, self._between(8, 110))
+            box, share = self._blob(centre, self._between(10, 130))
             low, high = self.random.permutation([(0, 0), (0.1, 0.85), (0.85, 1.2), (1.15, 2)])[0]
             even = self.random.uniform(low, high) + self.random.normal(0, self.random.uniform(0, 0.012), share.shape)
             keeps_texture = self.random.random() < 0.2
             self._fill(box, share, self.density[box] * self.random.uniform(0.88, 1.12) if keeps_texture else even)
+
+    def add_contrast_agent(self) -> None:
+        """Large organs take it up, and the fat between them does not."""
+        for centre in self._places(self.random.integers(1, 4)):
+            box, share = self._blob(centre, self._between(50, 200))
+            smooth = ndimage.uniform_filter(self.density[box], 3)
+            is_organ = ((smooth - 0.95) / 0.07).clip(0, 1) * ((1.25 - smooth) / 0.1).clip(0, 1)
+            self.density[box] += share * is_organ * self.random.uniform(0.02, 0.14)
 
     def add_faint_spots(self) -> None:
         for centre in self._places(self.random.integers(4, 30)):

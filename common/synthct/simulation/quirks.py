@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from synthct.simulation.batches import blurred
+from synthct.simulation.batches import blurred, waves
 
 SHADING_MM = 4.0  # an error that is coarser than this is shading, and a finer one is noise or a streak
-CORRECT_SHARE, MILD_SHARE = 0.18, 0.14
+CORRECT_SHARE, MILD_SHARE = 0.2, 0.12
 CUT_RIM, WHOLE_RIM = 0.7, 0.1  # where the view cuts the body, and where it does not
 
 
@@ -62,8 +62,8 @@ def draw_quirks(random: np.random.Generator, is_cut: bool) -> Quirks:
 
 def draw_rim(random: np.random.Generator, most: float) -> Quirks:
     return Quirks(
-        rim=(*random.uniform(0, most, 2), random.uniform(4, 15), random.uniform(15, 60)),
-        spike=(random.uniform(0, 6 * most) * (random.random() < 0.6), random.uniform(1.5, 5)),
+        rim=(*random.uniform(0, (1.4 * most, most)), random.uniform(4, 15), random.uniform(15, 60)),
+        spike=(random.uniform(0, 6 * most) * (random.random() < 0.7), random.uniform(1, 4)),
         rim_waves=tuple(random.normal(0, (0.6, 1.1, 1.1, 0.7, 0.7))),
     )
 
@@ -95,8 +95,7 @@ def with_rim(found: torch.Tensor, depth_mm: torch.Tensor, angle: torch.Tensor, q
         depth_mm: Each pixel's distance from the rim.
         angle: Its direction from the axis.
     """
-    waves = (1.0, angle.cos(), angle.sin(), (2 * angle).cos(), (2 * angle).sin())
-    around = torch.as_tensor(sum(weight * wave for weight, wave in zip(quirks.rim_waves, waves, strict=True))).tanh()
+    around = waves(angle, quirks.rim_waves).tanh()
     near, far, near_mm, far_mm = quirks.rim
     depth_mm = depth_mm.clamp(min=0)
     change = around * (near * torch.exp(-depth_mm / near_mm) + far * torch.exp(-depth_mm / far_mm))

@@ -101,6 +101,9 @@ def scan_sittings(sittings: Sequence[Sitting], planes: torch.Tensor) -> tuple[to
     found = with_glare(scan_slices(true, motion, pixel_mm, settings), true, pixel_mm, quirks)
     found = in_grey_scale(found, true, depth_mm > 0, pixel_mm, settings)
     found = with_shading(with_rim(found, depth_mm, torch.atan2(axis, axis[:, None]), quirks), true, pixel_mm, quirks)
+    # A view's edge is sharp on the scanner's own pixels, and soft once they are resampled.
+    in_view = torch.where(margin % 2 > 0, (depth_mm / pixel_mm).clamp(0, 1), 1)
+    found, true = found * in_view, true * in_view
 
     for step in range(WIDEST_MARGIN):
         wider = body.maximum(body.roll(1, 2)).maximum(body.roll(-1, 2))

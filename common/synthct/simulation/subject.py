@@ -7,8 +7,10 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from synthct.anatomy.body import refuse_gaps, unknown_as_air, widened
+from synthct.anatomy.body import refuse_gaps
 from synthct.anatomy.ct import outline_ct
+from synthct.anatomy.density import unknown_as_air
+from synthct.anatomy.masks import widened
 from synthct.errors import Refusal
 from synthct.geometry import Scan, bounding_box, cropped, resample
 

@@ -57,6 +57,9 @@ class Pace:
         by_clock = (seconds / max(self.seconds, 1e-3) - SLACK) / (1 - SLACK) if step else 0.0
         return min(1.0, max(step / self.steps, by_clock))
 
+    def seconds_left(self, step: int, seconds: float) -> float:
+        return max(0.0, min(self.seconds, seconds * self.steps / step) - seconds)
+
 
 def seconds_per_pixel(network: torch.nn.Module, side: int, device: torch.device) -> float:
     """The measured cost of a forward pass in training."""

@@ -93,7 +93,8 @@ class Monitor:
         self.stepped += self.step_timer.value()
         progress = self._progress()
         if self.report:
-            self.report.step_done(self.checkpoint.step, progress, losses, learning_rate)
+            left = self.pace.seconds_left(self.checkpoint.step, time.perf_counter() - self.started)
+            self.report.step_done(self.checkpoint.step, progress, left, losses, learning_rate)
         if progress >= 1 or self.checkpoint.step % self.task.options.validate_every == 0:
             self._validate()
         self.step_timer.reset()

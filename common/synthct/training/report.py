@@ -19,17 +19,20 @@ class Report:
             desc=title,
             total=1.0,
             initial=progress,
-            bar_format="{desc} {percentage:3.0f}%|{bar:12}| {elapsed} gone, {remaining} left{postfix}",
+            bar_format="{desc} {percentage:3.0f}%|{bar:12}| {elapsed} gone, {unit} left{postfix}",
             mininterval=0.5 if sys.stderr.isatty() else 20,
             miniters=0,
-            smoothing=0,
+            unit="?",  # holds the time left, which tqdm would take from the bar alone
         )
         self.validation_note = ""
 
-    def step_done(self, step: int, progress: float, losses: Mapping[str, float], learning_rate: float) -> None:
+    def step_done(
+        self, step: int, progress: float, seconds_left: float, losses: Mapping[str, float], learning_rate: float
+    ) -> None:
         for name, value in {**losses, "learning_rate": learning_rate}.items():
             self.writer.add_scalar(f"train/{name}", value, step)
         self.bar.set_postfix_str(f"step {step}, loss {losses['loss']:.3g}{self.validation_note}", refresh=False)
+        self.bar.unit = tqdm.format_interval(seconds_left)
         self.bar.update(min(progress, 1 - 1e-9) - self.bar.n)
 
     def validated(self, step: int, scores: dict[str, float], picture: torch.Tensor, note: str) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from synthct import __version__
-from synthct.anatomy.body import widened
 from synthct.anatomy.calibration import OUTSIDE_HU
+from synthct.anatomy.masks import widened
 from synthct.checks import check_number
 from synthct.geometry import Scan
 from synthct.simulation.batches import seeded

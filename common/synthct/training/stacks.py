@@ -80,7 +80,7 @@ def prepare_stack(data: Data, slicing: Slicing, keep_native: bool) -> Prepared:
     channels: dict[str, np.ndarray] = {key: volumes[key] for key in ("image", "label") if key in volumes}
     if "label" in volumes:
         channels["doubt"] = volumes["body"] & ~volumes["comparable"]
-    to_planes = Compose(to_slices(slicing, {key: key for key in channels}))
+    to_planes = Compose(to_slices(slicing, {key: key for key in channels}, for_crops=True))
     done = to_planes({key: as_tensor(Scan(values, affine)) for key, values in channels.items()})
     planes = np.stack([np.moveaxis(as_scan(done[key]).values, -1, 0) for key in channels], axis=1).copy()
 

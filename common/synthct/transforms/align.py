@@ -8,8 +8,8 @@ from nibabel.affines import apply_affine
 from scipy.spatial import distance
 from scipy.spatial.transform import Rotation
 
-from synthct.anatomy.body import unknown_as_air
 from synthct.anatomy.calibration import require_hu
+from synthct.anatomy.density import unknown_as_air
 from synthct.anatomy.pairs import LEAST_AGREEMENT, structure_agreement
 from synthct.errors import Refusal
 from synthct.geometry import LPS_TO_RAS, Scan, bounding_box

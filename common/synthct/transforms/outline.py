@@ -7,8 +7,9 @@ import numpy as np
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
-from synthct.anatomy.body import check_mask_fits, count_gaps_in_body, outline_body, refuse_gaps, widened
+from synthct.anatomy.body import check_mask_fits, count_gaps_in_body, outline_body, refuse_gaps
 from synthct.anatomy.calibration import OUTSIDE_HU
+from synthct.anatomy.masks import widened
 from synthct.anatomy.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
 from synthct.errors import Refusal
 from synthct.geometry import Scan

@@ -12,17 +12,18 @@ from synthct.transforms.steady import SteadyCorrectiond
 BORDER_PIXELS = 2
 
 
-def to_slices(slicing: Slicing, keys: Mapping[str, str] | None = None) -> list[Transform]:
+def to_slices(slicing: Slicing, keys: Mapping[str, str] | None = None, for_crops: bool = False) -> list[Transform]:
     """``image`` in HU with air outside ``body``, to axial slices in 0..1 at the model's pixel size, padded with air.
 
     Cropping to the body makes the result independent of how much air a file holds, and spares the network that air.
 
     Args:
-        keys: As for ``ToSlicesd``, for slices that crops are cut from. By default, what ``postprocessing`` needs.
+        keys: As for ``ToSlicesd``. By default, what ``postprocessing`` needs.
+        for_crops: Training will cut its crops from them.
     """
-    for_training, keys = keys is not None, keys or {"image": "image", "share": "body"}
+    keys = keys or {"image": "image", "share": "body"}
     # A network that keeps detail has large crops, and is built so that the air around the body changes nothing.
-    least = 16 if slicing.keeps_detail and not for_training else slicing.crop_pixels
+    least = 16 if slicing.keeps_detail and not for_crops else slicing.crop_pixels
     return [
         ToSlicesd(keys, slicing),
         BorderPadd(tuple(keys), (BORDER_PIXELS, BORDER_PIXELS, 0)),

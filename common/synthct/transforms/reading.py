@@ -2,8 +2,9 @@
 
 from monai.transforms import MapTransform, Transform
 
-from synthct.anatomy.body import outline_body, widened
+from synthct.anatomy.body import outline_body
 from synthct.anatomy.calibration import AIR_HU
+from synthct.anatomy.masks import widened
 from synthct.anatomy.mr import outline_mr
 from synthct.anatomy.tissues import METAL_HU
 from synthct.checks import check_number

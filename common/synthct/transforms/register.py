@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from monai.transforms import MapTransform
 
-from synthct.anatomy.body import fill_holes, refuse_gaps
+from synthct.anatomy.body import refuse_gaps
 from synthct.anatomy.calibration import AIR_HU
 from synthct.anatomy.ct import outline_ct
+from synthct.anatomy.masks import fill_holes
 from synthct.anatomy.view import field_of_view, find_cut
 from synthct.checks import check_number
 from synthct.dicom.origin import Origin

@@ -7,8 +7,8 @@ import torch
 from monai.transforms import MapTransform
 from scipy import ndimage
 
-from synthct.anatomy.body import widened
 from synthct.anatomy.calibration import OUTSIDE_HU
+from synthct.anatomy.masks import widened
 from synthct.geometry import Scan, bounding_box, cropped, resize_slices, size_at_spacing
 from synthct.slabs import by_slabs, slabs
 from synthct.slicing import Slicing

@@ -3,9 +3,9 @@
 import numpy as np
 from monai.transforms import MapTransform
 
-from synthct.anatomy.body import widened
 from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.anatomy.completion import Voxel, completed
+from synthct.anatomy.masks import widened
 from synthct.anatomy.view import SMALLEST_CUT_MM2, field_of_view, find_cut
 from synthct.geometry import Scan, bounding_box
 from synthct.transforms.register import Region
