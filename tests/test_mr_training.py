@@ -254,3 +254,14 @@ def test_dicom_folders_are_scans_and_their_ids_tell_the_patients(train_mr, head,
 
     patients = {name[-1]: case["patient"] for name, case in read(tmp_path / "run/split.json")["cases"].items()}
     assert patients["a"] == patients["b"] != patients["c"]
+
+
+def test_the_adapt_preset_goes_on_from_the_shipped_model(synthct, head_pairs, tmp_path):
+    options = ("--preset", "adapt", "--max-steps", 2, "--set", "validation_slices=6")
+
+    outcome = synthct("train", "mr", "--data", head_pairs, "-o", tmp_path / "run", *options).ok()
+
+    shipped, tuned = read(MR_BUNDLE / "models/model.json"), read(tmp_path / "run/model.json")
+    assert tuned["training"][-1]["started_from"] == shipped["weights_sha256"]
+    assert tuned["anatomy"] == shipped["anatomy"]
+    assert "The weights that it started from score" in outcome.stderr

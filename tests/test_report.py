@@ -1,17 +1,20 @@
 """The reports' pages, in Chromium."""
 
 import base64
+import io
 import os
 import shutil
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.ui import Select
 
 from dicom_support import export, program, run
 from rt_support import write_structures
+from support import ball, changed, positions_lps_mm
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
 
@@ -43,7 +46,7 @@ def show(browser, page):
     assert browser.find_elements("css selector", ".planes canvas")  # drawn by the time that it has loaded
     assert browser.get_log("browser") == []
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert not browser.find_elements("tag name", "img")
+    assert not browser.find_elements("css selector", "img:not(.radiographs img)")
 
 
 def grey(browser, layer, plane):
@@ -99,3 +102,23 @@ def test_the_commissioning_report_has_water_dvhs_and_gamma_maps(synthct, browser
     for expected in (MARKUP, "a&b 'case' (simulated)", "All water", "Protons: the synthetic CT's gamma", "own default"):
         assert expected in text
     assert "Signature" in printed(browser, tmp_path)
+
+
+@pytest.mark.checked
+def test_an_mrs_report_shows_radiographs_the_right_way_round(synthct, browser, head, tmp_path):
+    """A dense ball lies to the patient's left, in front and above. The files' voxels run another way."""
+    middle = np.array([one.mean() for one in positions_lps_mm(head.ct)])
+    ct = changed(head.ct, ball(head.ct, np.add(middle, (30, -35, 30)), 14), 3000)
+    for name, scan in {"mr": head.mr, "sct": ct}.items():
+        write_scan(tmp_path / f"{name}.nii", scan.oriented("IRA"))
+
+    synthct("check", tmp_path / "sct.nii", "--source", tmp_path / "mr.nii", "-o", tmp_path / "qa")
+
+    show(browser, tmp_path / "qa/report.html")
+    front, side = browser.find_elements("css selector", ".radiographs img")
+    places = []
+    for picture in (front, side):
+        assert picture.get_property("naturalWidth") > 100
+        values = imread(io.BytesIO(base64.b64decode(picture.get_attribute("src").split(",")[1])))[..., 0]
+        places.append(np.argwhere(values == values.max()).mean(axis=0) / values.shape - 0.5)
+    assert np.sign(places).tolist() == [[-1, 1], [-1, -1]]

@@ -292,4 +292,5 @@ def test_the_adapt_preset_starts_from_the_shipped_model(synthct, case, tmp_path)
     shipped, tuned = read(BUNDLE / "models/model.json"), read(tmp_path / "run/model.json")
     assert tuned["training"][-1]["started_from"] == shipped["weights_sha256"]
     assert shipped["data"]["source"] in tuned["data"]["source"]
+    assert tuned["anatomy"] == shipped["anatomy"]
     assert "The weights that it started from score" in outcome.stderr

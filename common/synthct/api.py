@@ -29,7 +29,10 @@ Modality = Literal["cbct", "mr"]
 
 @dataclass(frozen=True)
 class Quality:
-    """``verdict`` is ``pass``, ``review`` or ``fail``. ``report`` is the page, if one was written."""
+    """``verdict`` is ``pass``, ``review`` or ``fail``, and for a single slice ``unchecked``.
+
+    ``report`` is the page, if one was written.
+    """
 
     verdict: str
     reasons: list[str]
@@ -90,7 +93,9 @@ def predict(
     prediction = jobs.component("prediction", modality, _paths(model), ensemble, settings)
     with plain_errors():
         data = prediction.make(source, _path(output))
-    pred, quality = as_scan(data["pred"]), _quality(data["qa"], data.get("report_dir"))
+    pred, quality = as_scan(data["pred"]), Quality(qa.UNCHECKED, [qa.SLICE_UNCHECKED], [], None)
+    if "qa" in data:
+        quality = _quality(data["qa"], data.get("report_dir"))
     result = SyntheticCT(pred.values, pred.affine, quality, data["truncation"], data.get("output"))
     if quality.verdict == qa.FAIL:
         raise FailedCheck(f"The result failed QA, and must not be used. {' '.join(quality.reasons)}", result)

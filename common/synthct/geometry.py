@@ -29,6 +29,11 @@ class Scan:
         return "".join(orientations.aff2axcodes(self.affine))
 
     @property
+    def is_slice(self) -> bool:
+        """Whether it is one voxel thick."""
+        return 1 in self.values.shape
+
+    @property
     def fingerprint(self) -> str:
         """A SHA-256 of the values and their positions."""
         digest = hashlib.sha256(np.ascontiguousarray(self.values.T).data)
@@ -42,7 +47,8 @@ class Scan:
         )
         affine = self.affine @ orientations.inv_ornt_aff(change, self.values.shape)
         values = orientations.apply_orientation(self.values, change)
-        return Scan(np.ascontiguousarray(values) if contiguous else values, affine)
+        # A flipped axis of length 1 passes for contiguous, and torch refuses its negative stride.
+        return Scan(np.ascontiguousarray(values).ravel().reshape(values.shape) if contiguous else values, affine)
 
     def describe_grid(self) -> str:
         size = "×".join(map(str, self.values.shape))
@@ -112,6 +118,14 @@ def cubic_grid(mask: Scan, spacing_mm: float) -> tuple[np.ndarray, tuple[int, ..
     affine = np.diag([*(to_lps * spacing_mm), 1.0])
     affine[:3, 3] = points.min(axis=0) * to_lps
     return affine, tuple(int(n) + 1 for n in np.ceil(np.ptp(points, axis=0) / spacing_mm - 0.01))
+
+
+def flat_grid(mask: Scan, spacing_mm: float) -> tuple[np.ndarray, tuple[int, ...]]:
+    """The affine and shape of a grid of squares in a slice's own plane that holds its mask."""
+    inner = cropped(mask, bounding_box(mask.values))
+    steps = np.where(np.equal(mask.values.shape, 1), 1, spacing_mm / mask.spacing_mm)
+    counts = np.ceil((np.array(inner.values.shape) - 1) / steps - 0.01) + 1
+    return inner.affine * (*steps, 1), tuple(counts.astype(int).tolist())
 
 
 def resample(scan: Scan, affine: np.ndarray, shape: Sequence[int]) -> Scan:

@@ -119,7 +119,8 @@ def _finite_output(network: Network, slices: torch.Tensor, half: torch.dtype | N
 class PlanesInferer(WholeSliceInferer):
     """Runs through a volume of cubes with LPS axes in each of the ``planes``, and gives each voxel the median.
 
-    A plane that cuts a thin slab into strips is left out, if another shows more.
+    A plane that cuts a thin slab into strips is left out, if another shows more. A single slice is run in its own
+    plane.
     """
 
     STRIP_SHARE = 0.3  # of the widest plane's shorter side
@@ -132,6 +133,8 @@ class PlanesInferer(WholeSliceInferer):
         volume, through = inputs.as_subclass(torch.Tensor), super().__call__
         if isinstance(network, VolumeNetwork):
             return through(inputs, network)
+        if thin := [axis for axis in (2, 3, 4) if volume.shape[axis] == 1]:
+            return through(volume.movedim(thin[0], 4), network).movedim(4, thin[0])
         widths = {axis: min(volume.shape[other] for other in {2, 3, 4} - {axis}) for axis in self.axes}
         axes = [axis for axis in self.axes if widths[axis] >= self.STRIP_SHARE * max(widths.values())]
         return median([through(volume.movedim(axis, 4), network).movedim(4, axis) for axis in axes])

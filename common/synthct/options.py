@@ -155,7 +155,7 @@ def parser() -> Parser:
     add("--mr-data", type=Path, metavar="DIR", help="mr: a folder of MRs")
     add("--ct-data", type=Path, metavar="DIR", help="a folder of CTs of any people; cbct simulates CBCTs from them")
     add("-o", "--output", type=Path, required=True, metavar="RUN", help="a new folder; afterwards it is a --model")
-    presets = "as shipped: general (cbct), head (mr); from the shipped cbct model: adapt"
+    presets = "as shipped: general (cbct), head (mr); from the shipped model: adapt"
     add("--preset", metavar="NAME", help=f"small (default on a CPU), paper (on a GPU); {presets}")
     networks = "; ".join(f"{modality}: {', '.join(names)}" for modality, names in NETWORKS.items())
     add("--network", metavar="NAME", help=f"{networks} (default: the preset's)")

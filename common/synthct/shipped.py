@@ -8,7 +8,7 @@ from synthct.errors import Refusal
 BUNDLES = {"cbct": "cbct2ct_mae_swinir", "mr": "mr2ct_disentangled"}
 PRESETS = {  # with the overlays that each puts on train.yaml
     "cbct": {"paper": [], "small": ["small"], "general": ["general"], "adapt": ["general", "adapt"]},
-    "mr": {"paper": [], "small": ["small"], "head": ["small", "head"]},
+    "mr": {"paper": [], "small": ["small"], "head": ["small", "head"], "adapt": ["small", "adapt"]},
 }
 NETWORKS = {  # each is an overlay among its bundle's configs
     "cbct": ["swinir", "swinv2", "swinv2_gp", "cnn", "two_stage_swinir", "levelled"],

@@ -104,6 +104,9 @@ def _levels(sample: np.ndarray) -> tuple[float, float]:
 
 
 def _sample(scan: Scan) -> np.ndarray:
+    if scan.is_slice:  # whatever its plane, it goes last
+        order = np.argsort(np.equal(scan.values.shape, 1), kind="stable")
+        scan = Scan(scan.values.transpose(order), scan.affine[:, [*order, 3]])
     steps = np.maximum(np.rint(SAMPLE_MM / scan.spacing_mm), 1).astype(int)
     steps[2] = min(steps[2], max(1, scan.values.shape[2] // 8))
     rows, columns = (

@@ -19,6 +19,8 @@ def require_ct(scan: Scan) -> None:
 def outline_ct(scan: Scan) -> np.ndarray:
     """Tighter than ``outline_body``, which must allow for skin that fades, and so keeps some padding and couch."""
     require_ct(scan)
+    if scan.is_slice:
+        return body_around(scan.values > -500, scan.spacing_mm)
     bulk, beside = outline_parts(scan)
     body = body_around(bulk & (scan.values > -500), scan.spacing_mm)
     if (slices := beside.any(axis=(0, 1))).any():

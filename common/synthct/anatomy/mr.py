@@ -13,6 +13,7 @@ NOISE_MARGIN = 2.2  # times the mean of the background, whose noise is not centr
 SMOOTHING_MM = 1.0
 THINNEST_PART_MM = 5.0  # ghosts and markers are thinner
 WIDEST_GAP_MM = 10.0  # nostrils, ear canals, and bone that the field of view cuts open
+WIDEST_GAP_IN_SLICE_MM = 30.0
 LARGEST_VIEW_WITHOUT_AIR_MM = 150.0
 TOP_PERCENTILE = 99.5
 LEAST_CORRELATION = 0.2  # between neighbouring voxels
@@ -59,6 +60,10 @@ def body_around(tissue: np.ndarray, spacing: np.ndarray) -> np.ndarray:
         raise Refusal("The scan shows no body: nothing in it is 15 mm thick. Check that it is the right file.")
     body = large_parts(solid)
     body |= tissue & _grown(body, THINNEST_PART_MM / 2, spacing)
+    if 1 in body.shape:  # no other plane shows that the skull, an eye or a sinus is enclosed
+        margins = np.ceil(WIDEST_GAP_IN_SLICE_MM / spacing).astype(int) * np.not_equal(body.shape, 1)
+        closed = _closed(np.pad(body, margins[:, None]), WIDEST_GAP_IN_SLICE_MM, spacing)
+        return filled(closed[tuple(map(slice, margins, margins + body.shape))])
     # Closing a gap must not add air to the skin's hollows, so only what lies behind the gaps is added.
     closed = _closed(body, WIDEST_GAP_MM, spacing)
     behind = filled(closed) & ~closed
@@ -81,7 +86,7 @@ def filled(mask: np.ndarray) -> np.ndarray:
 
 
 def _neighbours_correlation(values: np.ndarray) -> float:
-    centred = values - values.mean()
+    centred = (values - values.mean()).squeeze()
     return float((centred[1:] * centred[:-1]).mean() / centred.var())
 
 

@@ -44,7 +44,9 @@ class SyntheticCTTask(InferTask):
         own = suffix if (suffix := scan_suffix(scan)) in WRITABLE else ".nii.gz"
         suffix = file_format(Path(f"sct{request.get('result_extension') or own}"))
         data = self.prediction.make(scan)
-        verdict, reasons = data["qa"].verdict, qa.reasons(data["qa"].findings)
+        verdict, reasons = qa.UNCHECKED, [qa.SLICE_UNCHECKED]
+        if "qa" in data:
+            verdict, reasons = data["qa"].verdict, qa.reasons(data["qa"].findings)
         if verdict == qa.FAIL:
             raise Refusal(f"The result failed QA, and is withheld. {' '.join(reasons)}")
         with tempfile.NamedTemporaryFile(suffix=suffix, delete=False) as result:  # Label removes it once it is sent

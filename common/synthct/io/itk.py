@@ -32,7 +32,7 @@ def _any_letters_in_paths() -> Iterator[None]:
 
 
 @_any_letters_in_paths()
-def read(path: Path) -> Scan:
+def read(path: Path, may_be_slice: bool = False) -> Scan:
     is_metaimage = scan_suffix(path) in METAIMAGE
     reader = sitk.ImageFileReader()
     reader.SetImageIO("MetaImageIO" if is_metaimage else "NrrdImageIO")
@@ -40,7 +40,7 @@ def read(path: Path) -> Scan:
     with _refusing_damage(path):
         reader.ReadImageInformation()
     shape, channels = reader.GetSize(), reader.GetNumberOfComponents()
-    check_shape(path, shape if channels == 1 else (*shape, *[1] * (3 - len(shape)), channels))
+    check_shape(path, shape if channels == 1 else (*shape, *[1] * (3 - len(shape)), channels), may_be_slice)
     _require_geometry(path, is_metaimage)
 
     affine = np.eye(4)
@@ -98,6 +98,6 @@ def write(path: Path, scan: Scan) -> None:
     sitk.WriteImage(image, str(path), useCompression=True)
     # ITK does not notice every short write, as on a full disk.
     try:
-        read(path)
+        read(path, may_be_slice=True)
     except Refusal:
         raise OSError("it does not read back whole") from None

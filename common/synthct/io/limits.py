@@ -15,13 +15,20 @@ MAX_EXTENT_MM = 2500.0
 VOXEL_RANGE_MM = (0.02, 50.0)
 
 
-def check_shape(path: Path, shape: Sequence[int]) -> None:
-    """Refuse anything but one 3D volume within the size limit. Further axes of length 1 pass."""
+def check_shape(path: Path, shape: Sequence[int], may_be_slice: bool = False) -> None:
+    """Refuse anything but one 3D volume within the size limit. Further axes of length 1 pass.
+
+    Args:
+        may_be_slice: It may be one voxel thick. With only two axes, its plane in the patient would be unknown.
+    """
     size = "×".join(map(str, shape))
     if 0 in shape:
         raise Refusal(f"{path} is empty: its size is {size}. Export it again.")
-    if len(shape) < 3 or 1 in shape[:3]:
-        raise Refusal(f"{path} is a 2D image ({size}), not a volume. Export all slices as one file.")
+    if len(shape) < 3 or list(shape[:3]).count(1) > may_be_slice:
+        raise Refusal(
+            f"{path} is a 2D image ({size}), not a volume. Export all slices as one file. A single slice serves only "
+            "to train, predict and score with an MR model, and needs a third axis of length 1 to place it."
+        )
     if (volumes := math.prod(shape[3:])) > 1:
         raise Refusal(f"{path} is {len(shape)}D: it holds {volumes} volumes ({size}). Save one of them by itself.")
     if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_SIDE_VOXELS:

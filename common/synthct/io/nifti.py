@@ -17,14 +17,14 @@ from synthct.io.limits import check_affine, check_shape
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
 
-def read(path: Path) -> Scan:
+def read(path: Path, may_be_slice: bool = False) -> Scan:
     try:
         with ImageOpener(str(path)) as stream:
             # By content: nibabel's own look-up stumbles over an extension in mixed case.
             kind = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(stream.read(540)) else nib.Nifti1Image
             stream.seek(0)
             image = kind.from_stream(stream.fobj)
-            check_shape(path, image.shape)
+            check_shape(path, image.shape, may_be_slice)
             if image.get_data_dtype().kind not in "iuf":
                 raise Refusal(f"{path} holds colour or complex values. Export it as a grey-scale volume.")
             affine = _affine(path, image.header, image.shape[:3])

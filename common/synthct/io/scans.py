@@ -26,13 +26,17 @@ class Located:
     read: Callable[[], Scan]
 
 
-def locate_scan(path: Path, series: str | None = None, option: str = "--series") -> Located:
-    """Find the scan at ``path``. Among several DICOM series, ``series`` chooses, which the user sets by ``option``."""
+def locate_scan(path: Path, series: str | None = None, option: str = "--series", may_be_slice: bool = False) -> Located:
+    """Find the scan at ``path``. Among several DICOM series, ``series`` chooses, which the user sets by ``option``.
+
+    Args:
+        may_be_slice: Take a file that is one voxel thick. DICOM is always a volume.
+    """
     if (kind := input_format(path)) == DICOM:
         stack, origin = reader.locate(path, series, option)
         return Located(origin, partial(reader.read, path, stack, origin))
     check_scan(path, series, option)
-    return Located(None, partial((nifti if kind in NIFTI else itk).read, path))
+    return Located(None, partial((nifti if kind in NIFTI else itk).read, path, may_be_slice))
 
 
 def check_scan(path: Path, series: str | None = None, option: str = "--series") -> None:
@@ -43,9 +47,9 @@ def check_scan(path: Path, series: str | None = None, option: str = "--series") 
         raise Refusal(f"{path} is not DICOM, and has no series to choose from. Leave out {option}.")
 
 
-def read_scan(path: Path, series: str | None = None) -> Scan:
+def read_scan(path: Path, series: str | None = None, may_be_slice: bool = False) -> Scan:
     """Read one 3D volume in its true values, as float32, in its own voxel order."""
-    return locate_scan(path, series).read()
+    return locate_scan(path, series, may_be_slice=may_be_slice).read()
 
 
 def write_scan(path: Path, scan: Scan, is_simulated: bool = False) -> None:
@@ -64,7 +68,7 @@ def says_simulated(path: Path) -> bool:
 
 def read_mask(path: Path, like: Scan) -> np.ndarray:
     """Read a mask onto the grid of ``like``, by position. Values above zero are inside."""
-    mask = read_scan(path)
+    mask = read_scan(path, may_be_slice=like.is_slice)
     if not np.isfinite(mask.values).all() or mask.values.min() < 0 or len(np.unique(mask.values[mask.values > 1])) > 64:
         raise Refusal(f"{path} holds an image's values, not a mask's. Give a mask of 0 outside and 1 inside.")
     if not mask.values.any():
@@ -77,7 +81,7 @@ def read_mask(path: Path, like: Scan) -> np.ndarray:
 
 def read_counterpart(path: Path, like: Scan) -> np.ndarray:
     """Read a scan that has the voxels of ``like``, in whichever axis order, into the order of ``like``."""
-    scan = read_scan(path)
+    scan = read_scan(path, may_be_slice=like.is_slice)
     values = on_same_voxels(scan, like)
     if values is None:
         raise Refusal(

@@ -14,11 +14,11 @@ from synthct.io.destinations import check_destination, report_path
 from synthct.io.formats import DICOM, WRITABLE, input_format, output_format, scan_stem, scan_suffix
 from synthct.predicting.predictor import Step
 from synthct.predicting.receipts import Receipt
-from synthct.qa import FAIL
+from synthct.qa import FAIL, UNCHECKED
 from synthct.transforms.save import SaveScand
 from synthct.transforms.tensors import Data
 
-REFUSED, UNCHECKED = "refused", "unchecked"
+REFUSED = "refused"
 
 logger = logging.getLogger(__name__)
 
@@ -77,10 +77,10 @@ class Prediction:
         verdicts |= zip(pending, shared_out(done, pending), strict=True)
         refused, failed = ([output for output in work if verdicts[output] == verdict] for verdict in (REFUSED, FAIL))
         if refused:
-            names = ", ".join(output.parent.name for output in refused)
+            names = self._names(refused)
             raise CasesRefused(f"{len(refused)} of {len(work)} cases were refused, as told above: {names}.")
         if failed and len(work) > 1:
-            names = ", ".join(output.parent.name for output in failed)
+            names = self._names(failed)
             raise FailedCheck(f"{len(failed)} of {len(work)} cases failed QA, and must not be used: {names}.")
         if failed:
             withheld = " No DICOM series is written." * (output_format(failed[0]) == DICOM)
@@ -127,6 +127,9 @@ class Prediction:
     @staticmethod
     def _check_destination(output: Path, inputs: Data, overwrite: bool) -> None:
         check_destination(output, overwrite, (one for one in inputs.values() if isinstance(one, Path)))
+
+    def _names(self, outputs: list[Path]) -> str:
+        return ", ".join(output.parent.relative_to(self.output_dir or "").as_posix() for output in outputs)
 
     def _given(self) -> Data:
         return {key: value for key, value in self.for_one.items() if value is not None}

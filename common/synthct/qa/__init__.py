@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 PASS, REVIEW, FAIL = VERDICTS = ("pass", "review", "fail")
+UNCHECKED, SLICE_UNCHECKED = "unchecked", "A single slice cannot be checked."
 UNCERTAINTY_FILE, FAILED_FILE = "uncertainty.nii.gz", "failed.nii.gz"
 ACCEPTANCE_FILE = "acceptance.json"
 REPORT_FILES = ("report.html", "report.json", "report.csv")

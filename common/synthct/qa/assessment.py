@@ -16,6 +16,7 @@ from synthct.qa import PASS, REVIEW, Finding, anatomy, domain, numbers
 from synthct.qa.images import Images
 from synthct.qa.planning import check_planning_ct
 from synthct.report.files import made_with, write_report
+from synthct.report.radiographs import as_png, radiographs
 from synthct.report.viewer import Layer, viewer
 from synthct.slabs import slabs
 from synthct.tolerances import Tolerances
@@ -30,6 +31,7 @@ class Assessment:
     """``models`` are ``model.json``s, and ``part`` is the one of the body that the source shows."""
 
     images: Images
+    sct: Scan
     findings: list[Finding]
     part: str
     origin: Origin | None
@@ -64,9 +66,10 @@ class Assessment:
             rows += [(one.check, one.verdict, one.text, *figure) for figure in figures or [("", "")]]
         if images.uncertainty is not None:
             write_scan(folder / qa.UNCERTAINTY_FILE, Scan(images.uncertainty, images.affine))
-        write_report(
-            folder, "check.html", content, rows, view=viewer(self._layers(), images.outline, images.spacing_mm)
-        )
+        view = viewer(self._layers(), images.outline, images.spacing_mm)
+        shadows = radiographs(self.sct) if images.modality == "mr" else {}
+        pictures = {title: as_png(picture) for title, picture in shadows.items()}
+        write_report(folder, "check.html", content, rows, view=view, radiographs=pictures)
 
     def _layers(self) -> list[Layer]:
         images, is_mr = self.images, self.images.modality == "mr"
@@ -99,7 +102,7 @@ def assess(
     images, origin = Images.of(data, modality), Origin.from_json(data.get("image_origin"))
     part, sct = domain.body_part(images), as_scan(data["pred"])
     if fault := numbers.check_scale(images):
-        return Assessment(images, [*known, fault], part, origin, models, tolerances)
+        return Assessment(images, sct, [*known, fault], part, origin, models, tolerances)
     metal = sum(int((sct.values[..., slab] >= METAL_HU).sum()) for slab in slabs(sct.values.shape))
     findings = [
         *known,
@@ -118,4 +121,4 @@ def assess(
         mean = float(images.uncertainty[images.body].mean())
         text = f"The predictions that the uncertainty map compares differ by {mean:.0f} HU on average."
         findings.append(Finding("uncertainty", REVIEW if mean > MOST_UNCERTAINTY_HU else PASS, text, {"mean_hu": mean}))
-    return Assessment(images, findings, part, origin, models, tolerances)
+    return Assessment(images, sct, findings, part, origin, models, tolerances)

@@ -28,7 +28,7 @@ Scores = dict[str, float]
 
 def score_files(sct_file: Path, ct_file: Path, mask_file: Path | None, profile_name: str) -> tuple[Scores, float]:
     """The profile's metrics, in the CT's own voxel order, and the MAE of answering 0 HU everywhere."""
-    profile, ct = get_profile(profile_name), read_scan(ct_file)
+    profile, ct = get_profile(profile_name), read_scan(ct_file, may_be_slice=True)
     sct = read_counterpart(sct_file, ct)
     mask = np.ones(sct.shape, dtype=bool) if mask_file is None else read_mask(mask_file, ct)
     for path, values in ((sct_file, sct), (ct_file, ct.values)):

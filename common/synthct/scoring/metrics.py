@@ -10,7 +10,6 @@ from synthct.errors import Refusal
 from synthct.scoring.profiles import Profile
 
 WINDOW = 7
-INNER = (slice(WINDOW // 2, -(WINDOW // 2)),) * 3  # voxels whose whole window lies in the volume
 LEVEL_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 SHORTEST_SIDE = 97  # still one window long at the last level
 
@@ -36,8 +35,9 @@ def psnr(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray, profile: Profile) ->
 
 
 def ssim(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray, profile: Profile) -> float:
-    """Structural similarity in a 7³ window. NaN if no voxel of the mask is 3 voxels from every face."""
-    if not mask[INNER].any():
+    """Structural similarity in a 7³ window, or 7² in a slice. NaN if no voxel of the mask is 3 from every face."""
+    sct, ct, mask = sct.squeeze(), ct.squeeze(), mask.squeeze()
+    if not _inner(mask).any():
         return math.nan
     local = _Local.of(_prepared(ct, mask, profile), _prepared(sct, mask, profile), mask)
     c2 = (0.03 * profile.peak) ** 2
@@ -51,7 +51,7 @@ def ms_ssim(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray, profile: Profile)
     mask = np.pad(mask, padding, "edge")
     c2, result = (0.03 * profile.peak) ** 2, 1.0
     for weight in LEVEL_WEIGHTS:
-        if not mask[INNER].any():
+        if not _inner(mask).any():
             return math.nan
         local = _Local.of(first, second, mask)
         deviations = np.sqrt(local.v1.clip(0)) * np.sqrt(local.v2.clip(0))
@@ -65,6 +65,11 @@ def ms_ssim(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray, profile: Profile)
 
 
 METRICS = {"mae": mae, "psnr": psnr, "ssim": ssim, "ms_ssim": ms_ssim}
+
+
+def _inner(values: np.ndarray) -> np.ndarray:
+    """The voxels whose whole window lies in the volume."""
+    return values[(slice(WINDOW // 2, -(WINDOW // 2)),) * values.ndim]
 
 
 def _prepared(volume: np.ndarray, mask: np.ndarray, profile: Profile) -> np.ndarray:
@@ -85,9 +90,9 @@ class _Local:
     @classmethod
     def of(cls, first: np.ndarray, second: np.ndarray, mask: np.ndarray) -> "_Local":
         def mean(values: np.ndarray) -> np.ndarray:
-            return ndimage.uniform_filter(values, WINDOW)[INNER][mask[INNER]]
+            return _inner(ndimage.uniform_filter(values, WINDOW))[_inner(mask)]
 
-        m1, m2, sample = mean(first), mean(second), WINDOW**3 / (WINDOW**3 - 1)
+        m1, m2, sample = mean(first), mean(second), 1 / (1 - WINDOW**-mask.ndim)
         v1, v2 = sample * (mean(first * first) - m1 * m1), sample * (mean(second * second) - m2 * m2)
         return cls(m1, m2, v1, v2, sample * (mean(first * second) - m1 * m2))
 

@@ -27,7 +27,7 @@ def score_cases(
     cases: Sequence[Source], modality: str, rows: Sequence[Row], runs: Path, profile: str, settings: Config
 ) -> dict[str, dict[str, Scores]]:
     """By case and row, inside the case's mask or else its outline. The models are given that mask, as in SynthRAD."""
-    reading = Compose([*outlining(modality, settings.get("air_value")), LoadCounterpartd("label")])
+    reading = Compose([*outlining(modality, settings.get("air_value"), modality == "mr"), LoadCounterpartd("label")])
     with quietly():
         predictors = {
             row.name: jobs.component(

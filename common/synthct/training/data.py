@@ -61,6 +61,7 @@ class Cohort:
         anatomy = str(self.anatomy or ", ".join(sorted({s.region or "not stated" for s in sources})))
         origin, patients = str(self.source or "not stated"), len({s.patient for s in split.train})
         if earlier is not None:
+            anatomy = earlier["anatomy"] if anatomy == "not stated" else anatomy  # or QA would take any body part
             known = set(earlier["data"]["fingerprints"])
             new_patients = {s.patient for s in split.train} - {s.patient for s in sources if s.hashes["image"] in known}
             patients, fingerprints = earlier["data"]["patients"] + len(new_patients), fingerprints | known

@@ -10,9 +10,14 @@ from synthct.cohort import NOT_A_SCAN, ROLES, VISIT, find_cases, scans_below
 from synthct.errors import Refusal
 from synthct.files import sha256
 from synthct.io.formats import WRITABLE, scan_stem, scan_suffix
-from synthct.io.scans import locate_scan, says_simulated
+from synthct.io.scans import locate_scan, read_scan, says_simulated
 
 REGIONS = {"brain": "brain", "pelvis": "pelvis", "AB": "abdomen", "HN": "head and neck", "TH": "thorax"}
+WHICH_SLICE = re.compile(
+    r"[_. /-]*(?<![a-z])(?:(?:axial|ax|tra|transverse|coronal|cor|sagittal|sag|slices?|sl|z)(?![a-z])[_. /-]?\d*)"
+    r"|(?<=\d)[_/-]\d+$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -120,10 +125,12 @@ def new_source(name: str, place: Path, files: dict[str, Path], is_ct: bool = Fal
         if scan_suffix(path) in WRITABLE:  # the one file holds it all
             hashes[key] = sha256(path)
         else:
-            located = locate_scan(path)
+            located = locate_scan(path, may_be_slice=True)
             hashes[key] = located.read().fingerprint
             ids.add(located.origin.attributes.get("PatientID", "") if located.origin else "")
     patient = place.as_posix()
+    if WHICH_SLICE.search(patient) and read_scan(files["image"], may_be_slice=True).is_slice:
+        patient = WHICH_SLICE.sub("", patient).lstrip("/_ -")
     # Folders named cbct1, cbct2 and so on with nothing in front are as likely to be a numbered cohort.
     if not re.fullmatch(r"cbct[_. -]?\d+", patient, re.IGNORECASE):
         patient = VISIT.sub("", patient).rstrip("/_ -") or "."

@@ -28,6 +28,7 @@ def intensity_ranges(quartiles: Iterable[Sequence[float] | np.ndarray]) -> list[
 def marks(ct: Scan) -> np.ndarray:
     """Sorted hashes of the short rows of voxels that begin at a peak of bone. Cropping and saving again keep them."""
     rows = np.rint(np.nan_to_num(ct.oriented().values).clip(-1000, 3000)).astype(np.int16)
+    rows = rows.swapaxes(0, 1) if len(rows) == 1 else rows  # a sagittal slice's run from front to back
     peak = rows[1:-RUN]
     i, j, k = np.nonzero((peak > 200) & (peak > rows[: len(peak)]) & (peak > rows[2 : 2 + len(peak)]))
     runs = rows[i[:, None] + np.arange(RUN), j[:, None], k[:, None]]
@@ -49,4 +50,4 @@ def has_marks(ct: Scan, kept: Iterable[str]) -> bool:
 
 @functools.cache
 def _least_marks(path: Path, _digest: str) -> list[str]:
-    return [f"{mark:012x}" for mark in marks(read_scan(path))[:MARKS_KEPT].tolist()]
+    return [f"{mark:012x}" for mark in marks(read_scan(path, may_be_slice=True))[:MARKS_KEPT].tolist()]

@@ -8,11 +8,13 @@ from monai.transforms import MapTransform
 from synthct.model import Model
 from synthct.qa.assessment import assess
 from synthct.site import read_site
-from synthct.transforms.tensors import Data
+from synthct.transforms.tensors import Data, as_scan
 
 
 class CheckQualityd(MapTransform):
     """Put the ``Assessment`` of ``pred`` at ``qa``. The dictionary must have been through ``source_reading``.
+
+    The checks need a volume, so a single slice is left unchecked.
 
     Args:
         models: Those that made it.
@@ -28,4 +30,6 @@ class CheckQualityd(MapTransform):
         self.tolerances = read_site(site_file and Path(site_file)).tolerances
 
     def __call__(self, data: Data) -> Data:
-        return {**data, "qa": assess(data, self.modality, self.models, self.tolerances)} if self.enabled else data
+        if not self.enabled or as_scan(data["pred"]).is_slice:
+            return data
+        return {**data, "qa": assess(data, self.modality, self.models, self.tolerances)}

@@ -6,7 +6,7 @@ from monai.transforms import MapTransform
 
 from synthct.anatomy.mr import top_signal
 from synthct.errors import Refusal
-from synthct.geometry import Scan, cubic_grid, resample
+from synthct.geometry import Scan, cubic_grid, flat_grid, resample
 from synthct.io.limits import MAX_VOXELS
 from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
 
@@ -40,7 +40,7 @@ class ToCubesd(MapTransform):
     """Resample to cubes along the patient's LPS axes, around ``body`` with a border of zeros.
 
     The grid depends on where the body is and on nothing else, so neither on the plane of acquisition nor on
-    how much air a file holds.
+    how much air a file holds. A single slice stays one, in its own plane.
     """
 
     def __init__(self, keys: KeysCollection, spacing_mm: float, allow_missing_keys: bool = False) -> None:
@@ -49,9 +49,11 @@ class ToCubesd(MapTransform):
 
     def __call__(self, data: Data) -> Data:
         data = dict(data)
-        affine, shape = cubic_grid(as_scan(data["body"]).oriented(), self.spacing_mm)
-        affine[:, 3] -= BORDER_VOXELS * affine[:, :3].sum(axis=1)
-        shape = tuple(n + 2 * BORDER_VOXELS for n in shape)
+        body = as_scan(data["body"]).oriented()
+        affine, shape = (flat_grid if body.is_slice else cubic_grid)(body, self.spacing_mm)
+        borders = BORDER_VOXELS * np.not_equal(body.values.shape, 1)
+        affine[:, 3] -= affine[:, :3] @ borders
+        shape = tuple((shape + 2 * borders).tolist())
         if np.prod(shape, dtype=float) > MAX_VOXELS:
             raise Refusal(f"At {self.spacing_mm:g} mm the body needs over {MAX_VOXELS:,} voxels. Crop the scan.")
         for key in self.key_iterator(data):

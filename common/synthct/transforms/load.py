@@ -18,11 +18,11 @@ SHOWN = {"CT": "a CT or a CBCT", "MR": "an MR"}
 logger = logging.getLogger(__name__)
 
 
-def locate(data: Data, key: Hashable) -> Located:
+def locate(data: Data, key: Hashable, may_be_slice: bool = False) -> Located:
     """The scan at the path at ``key``. In a folder of several, it is the DICOM series at ``KEY_series``."""
     series = data.get(f"{key}_series")
     option = "--series" if key == "image" else "--ct-series"
-    return locate_scan(Path(data[key]), None if series is None else str(series), option)
+    return locate_scan(Path(data[key]), None if series is None else str(series), option, may_be_slice)
 
 
 class LoadScand(MapTransform):
@@ -32,16 +32,24 @@ class LoadScand(MapTransform):
 
     Args:
         modality: ``cbct``, ``ct`` or ``mr``. A DICOM series that says otherwise is refused.
+        may_be_slice: Take a file that is one voxel thick.
     """
 
-    def __init__(self, keys: KeysCollection, modality: str | None = None, allow_missing_keys: bool = False) -> None:
+    def __init__(
+        self,
+        keys: KeysCollection,
+        modality: str | None = None,
+        allow_missing_keys: bool = False,
+        may_be_slice: bool = False,
+    ) -> None:
         super().__init__(keys, allow_missing_keys)
         self.modality = modality and ("MR" if modality == "mr" else "CT")
+        self.may_be_slice = may_be_slice
 
     def __call__(self, data: Data) -> Data:
         data = dict(data)
         for key in self.key_iterator(data):
-            path, located = Path(data[key]), locate(data, key)
+            path, located = Path(data[key]), locate(data, key, self.may_be_slice)
             if origin := located.origin:
                 if self.modality not in (None, origin.modality):
                     raise Refusal(

@@ -20,12 +20,12 @@ from synthct.transforms.view import MarkFieldOfViewd
 RIM_MM = 8.0
 
 
-def outlining(modality: str, air_value: float | None = None) -> list[Transform]:
+def outlining(modality: str, air_value: float | None = None, may_be_slice: bool = False) -> list[Transform]:
     """From the paths ``image`` and, optionally, ``mask`` and ``planning_ct``. A CBCT is brought to HU."""
     if air_value is not None:
         check_number("air_value", air_value, -32768, 65535)
     return [
-        LoadScand("image", modality),
+        LoadScand("image", modality, may_be_slice=may_be_slice),
         LoadScand("planning_ct", "ct", allow_missing_keys=True),
         LoadMaskd("mask", allow_missing_keys=True),
         *[CorrectAirOffsetd("image", air_value)] * (modality == "cbct"),
@@ -33,9 +33,9 @@ def outlining(modality: str, air_value: float | None = None) -> list[Transform]:
     ]
 
 
-def source_reading(modality: str, air_value: float | None = None) -> list[Transform]:
+def source_reading(modality: str, air_value: float | None = None, may_be_slice: bool = False) -> list[Transform]:
     """The same, and then all that a synthetic CT of the scan will be checked against."""
-    return [*outlining(modality, air_value), MarkFieldOfViewd(modality), KeepOverviewd(modality)]
+    return [*outlining(modality, air_value, may_be_slice), MarkFieldOfViewd(modality), KeepOverviewd(modality)]
 
 
 class KeepOverviewd(MapTransform):
@@ -47,6 +47,8 @@ class KeepOverviewd(MapTransform):
 
     def __call__(self, data: Data) -> Data:
         scan, outline = (as_axial(data[key]) for key in self.keys)
+        if scan.is_slice:
+            return data
         grid, parts = Coarse.around(outline), [] if self.is_mr else slabs(scan.values.shape)
         dense = ((part, scan.values[..., part] >= METAL_HU) for part in parts)
         # The rim of a view that cuts the body can be as bright as metal.

@@ -75,6 +75,10 @@ class SaveScand(MapTransform):
         check_destination(output, self.overwrite or data.get("overwrite", False))
         view_file, report_dir, qa = view_mask_path(output), report_path(output), data.get("qa")
         is_series, is_partial = output_format(output) == DICOM, bool(data.get("truncation") or data.get("completion"))
+        if is_series and scan.is_slice:
+            raise Refusal(
+                "A single slice's result is for scoring, and never a DICOM series. Name a file, as in sct.nii.gz."
+            )
         is_withheld = is_series and qa is not None and qa.verdict == FAIL
         acceptance = matching(self.acceptances, recipe_of(self.hashes, self.ensemble), qa.part) if qa else ""
         with ExitStack() as both:  # the mask is ready before the result appears

@@ -32,7 +32,7 @@ class MarkFieldOfViewd(MapTransform):
         return {
             **data,
             **{key: in_order_of(data["mask"], Scan(values, scan.affine)) for key, values in marks.items()},
-            "truncation": find_cut(body, seen, scan.spacing_mm).describe(body),
+            "truncation": "" if scan.is_slice else find_cut(body, seen, scan.spacing_mm).describe(body),
         }
 
 

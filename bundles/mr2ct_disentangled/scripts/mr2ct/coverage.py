@@ -11,6 +11,11 @@ ROUNDED_TOP = 0.4  # the cross-section that far below the top, as a share of the
 Extent = list[list[int]]  # the first index and the one past the last, along each LPS axis
 
 
+def cross_sections(body: np.ndarray) -> np.ndarray:
+    """The body's area at each height. In a sagittal or coronal slice, it is taken to be as deep as it is wide."""
+    return np.asarray(body.sum(axis=(0, 1)) ** (2 if 1 in body.shape[:2] else 1))
+
+
 @dataclass(frozen=True)
 class Coverage:
     """What both sets show.
@@ -26,8 +31,10 @@ class Coverage:
 
     @classmethod
     def of(cls, sets: Sequence[Sequence[np.ndarray]], spacing_mm: float) -> "Coverage":
-        """From each scan's cross-sections: the body's area in each axial slice."""
-        trimmed = [[np.trim_zeros(areas) for areas in scans] for scans in sets]
+        """From each scan's ``cross_sections``. A single axial slice tells nothing of a length."""
+        trimmed = [long for scans in sets if (long := [np.trim_zeros(areas) for areas in scans if len(areas) > 1])]
+        if not trimmed:
+            return cls(1, True)
         depth = max(2, round(TOP_MM / spacing_mm))
         rounded = [[areas[-depth:][0] < ROUNDED_TOP * areas.max() for areas in scans] for scans in trimmed]
         length = min(int(np.median([len(areas) for areas in scans])) for scans in trimmed)

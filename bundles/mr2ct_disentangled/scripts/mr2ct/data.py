@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from scripts.mr2ct.coverage import Coverage
+from scripts.mr2ct.coverage import Coverage, cross_sections
 from scripts.mr2ct.sources import find_sources
 from scripts.mr2ct.volumes import Volume, cache_volumes
 from synthct.distributed import by_leader
 from synthct.errors import Refusal
-from synthct.slicing import CubicSlicing
+from synthct.slicing import PLANES, CubicSlicing
 from synthct.training.data import Cohort, counted
 from synthct.training.patients import Source
 from synthct.training.run_folder import CACHE, RunFolder
@@ -70,10 +70,12 @@ class MrData(Cohort):
             for side, cases in zip(sides, (split.train, split.validation), strict=True):
                 side += [source for source in cases if source.is_paired]
         volumes = _aligned(cache_volumes(run.path / CACHE, sides[0] + sides[1], slicing), slicing.spacing_mm)
-        train, validation = volumes[: len(sides[0])], volumes[len(sides[0]) :]
+        train, validation = _in_planes(volumes[: len(sides[0])], volumes[len(sides[0]) :], slicing.planes)
+        shared = {s.name for s in split.train} & {s.name for s in split.validation}
+        if any(volume.is_slice and volume.name in shared for volume in train):
+            raise Refusal("The slices are all one patient's, so none can be held out. Add a second patient's.")
         by_leader(lambda: run.keep_split(describe(split)))
 
-        shared = {s.name for s in split.train} & {s.name for s in split.validation}
         train = [_slab(v, slicing.spacing_mm, False) if v.is_paired and v.name in shared else v for v in train]
         validation = [_slab(v, slicing.spacing_mm, True) if v.is_paired and v.name in shared else v for v in validation]
         mrs, cts, pairs = (len(chosen) for chosen in (only_mrs(train), only_cts(train), only_pairs(train)))
@@ -104,9 +106,30 @@ def _alone(source: Source, key: str) -> Source:
     return replace(source, files={"image": source.files[key]}, hashes={"image": source.hashes[key]}, is_ct=is_ct)
 
 
+def _in_planes(
+    train: list[Volume], validation: list[Volume], planes: Sequence[str]
+) -> tuple[list[Volume], list[Volume]]:
+    """Without the single slices of other planes. The model will run in all of its own, so each must have data."""
+    groups = [group for only in (only_mrs, only_cts, only_pairs) if (group := only(train))]
+    shown = [
+        plane for axis, plane in enumerate(PLANES) if all(any(v.can_be_cut(axis) for v in group) for group in groups)
+    ]
+    if missing := [plane for plane in planes if plane not in shown]:
+        remedy = f"Set planes to [{','.join(shown)}]." if shown else "Give MRs and CTs of the same plane."
+        raise Refusal(f"The model is to learn {' and '.join(missing)} slices, which the data lacks. {remedy}")
+    kept = [[volume for volume in side if volume.slices or not volume.is_slice] for side in (train, validation)]
+    if not kept[1]:
+        raise Refusal(
+            f"The patients for validation have no {' or '.join(planes)} slice. Choose others with split_file."
+        )
+    if left_out := {volume.name for volume in train + validation} - {volume.name for volume in kept[0] + kept[1]}:
+        logger.info(f"Left out, for not being {' or '.join(planes)}: {counted(len(left_out), 'slice')}.")
+    return kept[0], kept[1]
+
+
 def _aligned(volumes: list[Volume], spacing_mm: float) -> list[Volume]:
     """The volumes with their extents, and only the slices within those. A pair keeps its whole length."""
-    areas = [[v.body().sum(axis=(0, 1)) for v in group] for group in (only_mrs(volumes), only_cts(volumes))]
+    areas = [[cross_sections(v.body()) for v in group] for group in (only_mrs(volumes), only_cts(volumes))]
     coverage, aligned = Coverage.of(areas, spacing_mm), []
     for volume in volumes:
         body = volume.body()

@@ -20,7 +20,7 @@ from synthct.transforms.reading import source_reading
 
 def reading() -> Compose:
     """The paths ``image`` and, optionally, ``mask``, to an MR with its outline."""
-    return Compose(source_reading("mr"))
+    return Compose(source_reading("mr", may_be_slice=True))
 
 
 def preprocessing(slicing: CubicSlicing) -> Compose:

@@ -90,7 +90,8 @@ class Samples(Dataset[Batch]):
     def _draw(self, random: np.random.Generator) -> Batch:
         axis = PLANES.index(random.choice(self.slicing.planes))
         in_plane = [other for other in range(3) if other != axis]
-        volumes = [group[int(random.integers(len(group)))] for group in (self.mrs, self.cts) if group]
+        groups = [[volume for volume in group if axis in volume.axes] for group in (self.mrs, self.cts) if group]
+        volumes = [group[int(random.integers(len(group)))] for group in groups]
         signs = random.choice([-1, 1], 3) if self.sampling.flips else np.array([random.choice([-1, 1]), 1, 1])
 
         start, end = np.array(volumes[-1].extent).T

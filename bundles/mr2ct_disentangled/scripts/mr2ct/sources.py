@@ -87,5 +87,5 @@ def _is_ct(path: Path) -> bool:
     if named := _named(path):
         return named == "ct"
     with plain_errors(path):
-        located = locate_scan(path)
+        located = locate_scan(path, may_be_slice=True)
         return located.origin.modality == "CT" if located.origin else looks_like_ct(located.read().oriented())

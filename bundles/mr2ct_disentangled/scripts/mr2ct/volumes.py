@@ -1,5 +1,6 @@
 """MRs and CTs cached as cubes along the patient's axes, to be cut in any plane."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -50,6 +51,18 @@ class Volume(CachedCase):
     def intensities(self) -> list[np.ndarray]:
         return [] if self.is_ct else [intensities(self.cubes()[IMAGE] / FULL_SCALE)]
 
+    @functools.cached_property
+    def axes(self) -> set[int]:
+        """Those across which it has slices."""
+        return {axis for axis, _ in self.slices}
+
+    @property
+    def is_slice(self) -> bool:
+        return 1 in self.cubes().shape
+
+    def can_be_cut(self, axis: int) -> bool:
+        return not self.is_slice or self.cubes().shape[1 + axis] == 1
+
     def body(self) -> np.ndarray:
         return self.cubes()[BODY] > FULL_SCALE // 2
 
@@ -83,19 +96,19 @@ def cache_volumes(folder: Path, sources: Sequence[Source], slicing: CubicSlicing
 
 
 def cavities_of(ct: np.ndarray, body: np.ndarray, spacing_mm: float) -> list[list[int]]:
-    cavities = np.argwhere(ndimage.binary_erosion(body, iterations=max(1, round(4 / spacing_mm))) & (ct < 0.1))
+    deep = ndimage.binary_erosion(body.squeeze(), iterations=max(1, round(4 / spacing_mm))).reshape(body.shape)
+    cavities = np.argwhere(deep & (ct < 0.1))
     return list(cavities[:: 1 + len(cavities) // CAVITY_POINTS].tolist())
 
 
 def _read_ct(source: Source, slicing: CubicSlicing) -> Data:
-    data = Compose([LoadScand("image", "ct"), OutlineBodyd(outline_ct), NormalizeHUd("image", slicing.window_hu)])(
-        dict(source.files)
-    )
+    loading = LoadScand("image", "ct", may_be_slice=True)
+    data = Compose([loading, OutlineBodyd(outline_ct), NormalizeHUd("image", slicing.window_hu)])(dict(source.files))
     return {"image": data["image"].nan_to_num() * data["body"], "body": data["body"]}
 
 
 def _read_mr(source: Source, slicing: CubicSlicing) -> Data:
-    data = Compose([*outlining("mr"), NormalizeMRd(slicing.mr_top)])(dict(source.files))
+    data = Compose([*outlining("mr", may_be_slice=True), NormalizeMRd(slicing.mr_top)])(dict(source.files))
     if not source.is_paired:
         return {key: data[key] for key in ("image", "body")}
     data = LoadCounterpartd("label")(data)
@@ -121,16 +134,21 @@ def _prepare(data: Data, slicing: CubicSlicing, is_ct: bool) -> Prepared:
         channels += [cubes["label"], near & (cubes["ignored"] < 0.35)]
         body = body & channels[COUNTED]
 
-    slices = []
-    for axis in map(PLANES.index, slicing.planes):
+    slices, axes = [], _axes(body.shape, slicing)
+    for axis in axes:
         areas_mm2 = body.sum(axis=tuple({0, 1, 2} - {axis})) * slicing.spacing_mm**2
         slices += [[axis, int(index)] for index in np.flatnonzero(areas_mm2 >= FEWEST_PIXELS_MM2)]
-    if {axis for axis, _ in slices} != set(map(PLANES.index, slicing.planes)):
+    if {axis for axis, _ in slices} != set(axes):
         raise Refusal("In some plane, no slice shows enough of the body to learn from. Leave this scan out.")
     return {"cubes": packed(np.stack(channels, dtype=np.float32))}, {"slices": slices, "cavities": cavities}
 
 
+def _axes(shape: tuple[int, ...], slicing: CubicSlicing) -> list[int]:
+    """Those across which a scan is cut for training. A single slice has only its own, if that is among them."""
+    return [axis for axis in map(PLANES.index, slicing.planes) if 1 not in shape or shape[axis] == 1]
+
+
 def _closed(mask: np.ndarray, radius: float) -> np.ndarray:
     margin = int(radius) + 2
-    grown = ndimage.distance_transform_edt(~np.pad(mask, margin)) <= radius
-    return (ndimage.distance_transform_edt(grown) > radius)[(slice(margin, -margin),) * 3]
+    grown = ndimage.distance_transform_edt(~np.pad(mask.squeeze(), margin)) <= radius
+    return (ndimage.distance_transform_edt(grown) > radius)[(slice(margin, -margin),) * grown.ndim].reshape(mask.shape)
