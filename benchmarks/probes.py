@@ -12,6 +12,7 @@ Model = Callable[[Scan], np.ndarray]
 
 ROD_CONTRAST, ROD_PITCH_MM = 0.08, 36.0
 REGION_MM = 70.0
+FIELD_MM = 10.0  # the deviation of a Gaussian, about as smooth as the coarse stage's fields
 
 
 def places_mm(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
@@ -76,3 +77,16 @@ def with_bolus_and_arm(ct: Scan) -> tuple[Scan, dict[str, np.ndarray]]:
     from_arm = np.broadcast_to(np.hypot(x - (rows.start * ct.spacing_mm[0] - 28), y - middle[1]), body.shape)
     drawn = with_values(with_values(ct, in_front & (height > 3) & (height <= 13), 0), from_arm < 20, 40)
     return drawn, {"bolus": in_front & (height > 5.5) & (height < 11), "arm": from_arm < 17}
+
+
+def best_fields(cbct: Scan, ct: Scan, inside: np.ndarray) -> np.ndarray:
+    """The scan with the smooth gain and offset that fit its true CT. That leaves noise, streaks, blur and motion."""
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.asarray(ndimage.gaussian_filter(values * inside, (*(FIELD_MM / ct.spacing_mm[:2]), 0)))
+
+    weight = mean(np.ones(inside.shape)).clip(1e-6)
+    given, true = cbct.values.astype(float), ct.values.clip(-1024, 3071).astype(float)
+    own, theirs, product, square = (mean(one) / weight for one in (given, true, given * true, given**2))
+    gain = (product - own * theirs) / (square - own**2).clip(1)
+    return np.asarray(theirs + gain.clip(0.85, 2.5) * (given - own))

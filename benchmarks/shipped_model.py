@@ -137,6 +137,16 @@ def on_simulated_scans(model: Model, wholes: dict[str, list[Scan]], abdomen: Sca
         yield f"  MAE of the {name}, HU", np.abs(model(cbct) - changed.values)[inside].mean()
 
 
+def with_the_best_fields(case: Path, wholes: dict[str, list[Scan]]) -> Figures:
+    def error(cbct: Scan, inside: np.ndarray, ct: Scan) -> float:
+        return float(np.abs(probes.best_fields(cbct, ct, inside) - ct.values.clip(-1024, 3071))[inside].mean())
+
+    cbct, ct, mask = (read_scan(case / f"{name}.nii.gz") for name in ("cbct", "ct", "mask"))
+    yield "real abdomen", error(cbct, mask.values > 0, ct)
+    for number, (part, slabs) in enumerate(wholes.items()):
+        yield part, float(np.mean([error(*scanned(ct, part, seed), ct) for seed, ct in enumerate(slabs, 100 * number)]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -163,6 +173,8 @@ def main() -> None:
         with np.errstate(invalid="ignore"):  # water has no edges to measure
             for row in zip(*map(measure, models.values()), strict=True):
                 print(f"{row[0][0]:48}" + "".join(f"{value:13.1f}" for _, value in row), flush=True)
+    floors = ", ".join(f"{name} {error:.1f}" for name, error in with_the_best_fields(case, slabs))
+    print(f"MAE with the smooth fields that fit the true CT, HU: {floors}")
     if arguments.pictures:
         cbct, ct = (read_scan(case / f"{name}.nii.gz") for name in ("cbct", "ct"))
         results = {name: model(cbct) for name, model in models.items() if name != "water"}

@@ -77,6 +77,7 @@ def test_refusals(case, call, cause):
         call(case / "cbct.nii.gz")
 
 
+@pytest.mark.slow
 def test_prediction_never_goes_online(case, head_pairs, tmp_path):
     script = """
 import sys

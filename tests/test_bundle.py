@@ -23,6 +23,7 @@ def test_the_whole_recipe_equals_the_command_line_s(cohort, tiny, finished_run, 
     assert same_weights(weights(tmp_path / "2024"), weights(finished_run))
 
 
+@pytest.mark.slow
 def test_stages_run_one_by_one_equal_the_whole_recipe(cohort, tiny, finished_run, tmp_path):
     for stage in STAGES:
         settings = {"dataset_dir": cohort, "output_dir": "run", "device": "cpu"}
@@ -68,6 +69,7 @@ def test_evaluate_predicts_and_scores(cohort, tmp_path):
     assert float(rows[0]["mae"]) == pytest.approx(np.abs(sct - ct)[mask > 0].mean(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_evaluate_tells_how_to_score_a_cohort_with_a_bad_case(cohort, tmp_path):
     (shutil.copytree(cohort, tmp_path / "cases") / "boris/cbct.nii.gz").write_text("no scan")
     folders = {"dataset_dir": "cases", "output_dir": "out"}

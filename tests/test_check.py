@@ -171,6 +171,7 @@ def test_the_head_model_fails_an_mr_of_a_pelvis(synthct, tmp_path):
     assert "looks like a trunk, and the model is for: head" in done.stdout
 
 
+@pytest.mark.slow
 def test_against_the_planning_ct_lost_weight_is_told_from_wrong_numbers(check, abdomen, tmp_path):
     write_scan(tmp_path / "plan.nii", abdomen.ct)
     body = abdomen.mask.values > 0
@@ -253,6 +254,7 @@ def test_the_checks_change_no_voxel_and_an_ensembles_spread_is_its_uncertainty(p
     assert np.median(spread[spread > 0]) == pytest.approx(np.std([0, 100], ddof=1), abs=3)
 
 
+@pytest.mark.slow
 def test_on_a_real_scan_our_result_and_the_true_ct_stand_and_faults_in_ours_fail(check, predict, real_data):
     case = real_data / "cbct-ct-abdomen/fraction02"
     ours = predict(case / "cbct.nii.gz")

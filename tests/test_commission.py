@@ -67,6 +67,7 @@ def test_so_is_a_real_ct_with_a_couch_and_more_body_than_its_mr(commission, real
     assert (own["mae_hu"], own["path_error_mm"]) == pytest.approx((0, 0), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_density_that_is_five_percent_high_shortens_the_range_by_as_much(commission, phantom, case, tmp_path):
     (tmp_path / "linear.csv").write_text("HU;SPR\n-1000;0\n0;1\n3000;4\n")
     denser = Scan((phantom.ct.values + np.float32(1000)) * np.float32(1.05) - 1000, phantom.ct.affine)
@@ -84,6 +85,7 @@ def test_a_density_that_is_five_percent_high_shortens_the_range_by_as_much(commi
     assert any(fault.startswith("Path length") for fault in report["cases"][0]["faults"])
 
 
+@pytest.mark.slow
 def test_a_cases_own_structures_plan_and_doses_are_used(commission, phantom, case, tmp_path):
     folder = shutil.copytree(case, tmp_path / "planned")
     write_structures(folder / "rs.dcm", {"=Right": (-80, -10, 10), "PTV_1": (-40, -10, 12), "Left": (80, -10, 10)})
@@ -106,6 +108,7 @@ def test_a_cases_own_structures_plan_and_doses_are_used(commission, phantom, cas
     commission(folder, sct=phantom.ct).refused("with sct in the name")
 
 
+@pytest.mark.slow
 def test_a_real_proton_plan_lands_at_its_isocentre(commission, real_data, tmp_path):
     shutil.unpack_archive(real_data / "dicom/headphantom-proton-plan.tar.xz", tmp_path, filter="data")
     exported, folder = tmp_path / "headphantom-proton-plan", tmp_path / "case"
@@ -192,6 +195,7 @@ def test_the_shipped_model_refuses_a_part_of_a_ct_that_it_was_trained_on(commiss
 
 
 @pytest.mark.checked
+@pytest.mark.slow
 def test_only_an_accepted_commissioning_of_these_weights_takes_the_label_off(
     synthct, commission, phantom, case, tmp_path
 ):

@@ -86,6 +86,7 @@ def inside_contours(rtstruct, name, scan):
     return inside
 
 
+@pytest.mark.slow
 def test_the_varian_series(synthct, archives, real_data, tmp_path):
     folder = archives / "abdomen-cbct-ct"
     outcome = synthct("predict", "cbct", folder, "--series", 46049, "-o", tmp_path / "series").ok()
@@ -112,6 +113,7 @@ def test_the_varian_series(synthct, archives, real_data, tmp_path):
     assert lungs[lung].mean() > 0.88 > 0.82 > max(moved)
 
 
+@pytest.mark.slow
 def test_the_oblique_head(synthct, archives, tmp_path):
     synthct("predict", "mr", archives / "head-mr-oblique", "-o", tmp_path / "series").ok()
     synthct("convert", archives / "head-mr-oblique", "-o", tmp_path / "mr.nii").ok()

@@ -66,6 +66,7 @@ def test_thick_slices_and_noise_move_nothing():
     assert ndimage.center_of_mass((image - image[:5].mean()).numpy()) == pytest.approx((16.5, 24.5), abs=0.15)
 
 
+@pytest.mark.slow
 def test_hardening_goes_on_from_the_unpaired_model_and_resumes_exactly(train_mr, unpaired_heads, tmp_path):
     settings = {"stages": "unpaired,harden", "spacing_mm": 4, "checkpoint_seconds": 0, "harden_batch_size": 2}
     train_mr(unpaired_heads, tmp_path / "whole", **settings).ok()

@@ -195,6 +195,7 @@ def test_an_ensemble_over_codes_is_the_mean_of_models_that_each_have_one(predict
     assert over_models.values == pytest.approx(over_codes, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_configs_give_the_command_line_s_hu(expected, slab_case, tmp_path):
     options = {"bundle": MR_BUNDLE, "dataset_dir": slab_case, "use_masks": "false"}
 

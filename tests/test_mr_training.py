@@ -23,6 +23,7 @@ def curves(run, stage):
     return set(EventAccumulator(str(run / "tensorboard" / stage)).Reload().Tags()["scalars"])
 
 
+@pytest.mark.slow
 def test_unpaired_training_learns_to_tell_bone_from_air_where_both_are_dark(
     train_mr, predict_mr, unpaired_heads, tmp_path
 ):
@@ -163,6 +164,7 @@ def test_pairing_is_ignored_and_a_held_out_patient_s_ct_is_not_trained_on(train_
     assert same_weights(weights(tmp_path / "first"), weights(tmp_path / "second"))
 
 
+@pytest.mark.slow
 def test_finetuning_on_pairs_beats_water_and_its_start(train_mr, synthct, head_pairs, finished_mr_run, tmp_path):
     settings = {"stages": "finetune", "max_steps": 300, "validate_every": 300, "finetune_learning_rate": 1e-2}
 
@@ -191,6 +193,7 @@ def test_one_pair_is_validated_on_a_slab_whose_ct_is_not_trained_on(train_mr, he
     assert second > first
 
 
+@pytest.mark.slow
 def test_stages_run_one_by_one_through_monai_equal_the_whole_recipe(train_mr, head_pairs, tiny_mr, tmp_path):
     for stage in ("pretrain", "unpaired", "finetune"):
         settings = {"bundle": MR_BUNDLE, "dataset_dir": head_pairs, "output_dir": "run", "device": "cpu"}

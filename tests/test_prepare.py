@@ -86,6 +86,7 @@ def test_a_thin_slab_that_lay_right_is_not_tilted(prepare, tmp_path):
     assert max(errors(found_in(tmp_path / "case"), np.eye(4), CENTRE)) < 0.5
 
 
+@pytest.mark.slow
 def test_a_head_is_registered_and_defaced(prepare, tmp_path):
     head, case = draw_head((62, 76, 70), (3.0, 3.0, 3.0)), tmp_path / "case"
     matrix = offset(np.random.default_rng(1), CENTRE)
@@ -124,6 +125,7 @@ def test_no_face_is_guessed(head, phantom):
             face_on(ct, np.eye(4), find_brain(ct))
 
 
+@pytest.mark.slow
 def test_deforming_follows_a_bulge(prepare, body, tmp_path):
     x, y, _ = positions_lps_mm(body.ct)
     indices = np.indices(x.shape).astype(float)
@@ -144,6 +146,7 @@ def test_deforming_follows_a_bulge(prepare, body, tmp_path):
     prepare(*scans).refused("other settings")
 
 
+@pytest.mark.slow
 def test_a_mirrored_ct_is_set_aside(prepare, body, tmp_path):
     outcome = prepare(body.cbct, Scan(body.ct.values[::-1], body.ct.affine))
 
@@ -152,6 +155,7 @@ def test_a_mirrored_ct_is_set_aside(prepare, body, tmp_path):
     assert sorted(path.name for path in (tmp_path / "case").iterdir()) == ["case.json", "overlay.png"]
 
 
+@pytest.mark.slow
 def test_a_known_offset_on_a_real_pair(prepare, real_data, tmp_path):
     folder, case = real_data / "mr-ct-limbs/STS_043", tmp_path / "case"
     ct = read_scan(folder / "ct.nii.gz")
@@ -174,6 +178,7 @@ def test_a_stranger_s_thigh_that_fits_in_a_small_part_is_set_aside(prepare, real
     assert (outcome.status, "SET ASIDE, since its quality" in outcome.stdout) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_cohort(synthct, train, head, tmp_path):
     raw, out, key = tmp_path / "raw", tmp_path / "out", tmp_path / "key.csv"
     phantoms = [small_phantom(seed, slices=10 + seed // 2) for seed in range(3)]

@@ -21,6 +21,7 @@ def interrupted_run(train, cohort, tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 def test_after_a_kill_resuming_gives_the_weights_of_an_unbroken_run(train, synthct, tiny, cohort, tmp_path):
     run = tmp_path / "killed"
     command = ["train", "cbct", "--data", cohort, "-o", run]

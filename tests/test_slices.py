@@ -145,6 +145,7 @@ def test_one_patients_slices_are_known_as_one_patients(layout, tmp_path):
     assert sorted(source.patient for source in find_sources(tmp_path, "mr")) == ["P17"] * 3 + ["P7"] * 3
 
 
+@pytest.mark.slow
 def test_training_holds_out_whole_patients_and_learns_from_each_plane(train_mr, synthct, slices, tmp_path):
     settings = {"max_steps": 150, "validate_every": 150, "finetune_steps": 150, "finetune_learning_rate": 0.01}
     train_mr(slices, tmp_path / "run", stages="finetune", averaging_steps=5, width=8, **settings).ok()

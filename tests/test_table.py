@@ -26,6 +26,7 @@ def five_cases(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_cbct_table_scores_each_row_on_patients_that_no_row_has_seen(synthct, five_cases, tiny, tmp_path):
     out = tmp_path / "table"
     command = ("table", "cbct", "--data", five_cases, "-o", out, "--preset=small", "--config", tiny, "--max-steps=1")
@@ -56,6 +57,7 @@ def test_the_cbct_table_scores_each_row_on_patients_that_no_row_has_seen(synthct
     synthct(*command, "--resume", "--test", "chen", "boris").refused("have used chen")
 
 
+@pytest.mark.slow
 def test_the_mr_table_keeps_and_marks_the_rows_that_fail(synthct, head_pairs, tiny_mr, tmp_path):
     small_head(4).write(shutil.copytree(head_pairs, tmp_path / "heads") / "dara")
     options = ("--preset=small", "--config", tiny_mr, "--set=keep_failed=false", "--max-steps=1")

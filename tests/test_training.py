@@ -94,6 +94,7 @@ def test_training_corrects_an_unseen_patient(train, synthct, cohort, network, tm
     assert read(tmp_path / "run/finetune_l1/result.json")["best"]["mae"] == pytest.approx(error, rel=0.2)
 
 
+@pytest.mark.slow
 def test_gas_that_the_ct_lacks_is_not_trained_away(train, predict, phantom, tmp_path):
     phantom.write(tmp_path / "case")
     write_scan(

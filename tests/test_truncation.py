@@ -102,6 +102,7 @@ def test_what_the_planning_ct_did_not_see_either_stays_truncated(predict_in, lon
     assert (corner[:7].tolist(), corner[9:-1].tolist()) == ([0] * 7, [2] * 16)
 
 
+@pytest.mark.slow
 def test_a_planning_ct_that_does_not_belong(predict_in, phantom, head, tmp_path):
     write_scan(tmp_path / "head.nii", head.ct)
     write_scan(tmp_path / "mr.nii", head.mr)

@@ -40,7 +40,7 @@ def blurred(images: torch.Tensor, sigma_pixels: torch.Tensor | float) -> torch.T
 
 def waves(angle: torch.Tensor, weights: Iterable[torch.Tensor | float]) -> torch.Tensor:
     """The weighted sum of a constant, and of the cosine and sine of once and twice the angle."""
-    terms = (1.0, angle.cos(), angle.sin(), (2 * angle).cos(), (2 * angle).sin())
+    terms = (torch.ones_like(angle), angle.cos(), angle.sin(), (2 * angle).cos(), (2 * angle).sin())
     return torch.as_tensor(sum(weight * term for weight, term in zip(weights, terms, strict=True)))
 
 
