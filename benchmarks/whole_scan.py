@@ -28,9 +28,10 @@ def write_longer(folder: Path, cbct: Scan, count: int) -> None:
     filled = np.flatnonzero(np.ptp(cbct.values, axis=(0, 1)))
     values = cbct.values[..., np.resize(np.concatenate([filled, filled[::-1]]), count)]
     scan = Scan(values, cbct.affine * (1, 1, 2 / cbct.spacing_mm[2], 1))
-    write_series(
-        folder, scan, series_header(Patient("0").attributes(None, scan), read_site(None).attributes, Derivation("none"))
-    )
+    header = series_header(Patient("0").attributes(None, scan), read_site(None).attributes, Derivation("none"))
+    for keyword in ("SeriesDescription", "DerivationDescription", "SoftwareVersions"):  # it is no synthetic CT
+        del header[keyword]
+    write_series(folder, scan, header)
 
 
 def start_seconds(*arguments: str) -> float:

@@ -10,8 +10,9 @@ from safetensors.torch import save_file
 
 from mr_support import TINY_MR, small_head
 from scripts.cbct2ct.vgg import VGGFeatures
-from support import BUNDLE, REAL_DATA, TINY, Outcome, small_phantom, write_model
+from support import BUNDLE, REAL_DATA, TINY, Outcome, read, small_phantom, write_model
 from synthct.cli import main
+from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
 
 NO_DATA = "no real scans: set SYNTHCT_DATA"
@@ -47,10 +48,11 @@ def real_data():
 
 @pytest.fixture
 def synthct(capfd, request):
-    """The command line, in this process. Most tests' models are of no use, so QA runs only in a test that is marked."""
+    """The command line, in this process. A test's own model is a toy, and gets QA only in a marked test."""
 
     def run(*arguments):
-        if arguments[:1] == ("predict",) and not request.node.get_closest_marker("checked"):
+        has_own_model = any(str(argument).startswith("--model") for argument in arguments)
+        if arguments[:1] == ("predict",) and has_own_model and not request.node.get_closest_marker("checked"):
             arguments += ("--no-qa",)
         capfd.readouterr()
         try:
@@ -154,6 +156,25 @@ def predict(synthct, tmp_path_factory):
             scan = folder / f"{modality}{suffix}"
         synthct("predict", modality, scan, "-o", folder / f"sct{suffix}", *options).ok()
         return read_scan(folder / f"sct{suffix}")
+
+    return run
+
+
+@pytest.fixture
+def check(synthct, tmp_path_factory):
+    """The report on scans that are in memory or on disk, with its findings by name."""
+
+    def run(sct, source, *options):
+        folder, paths = tmp_path_factory.mktemp("check"), []
+        for name, scan in {"sct": sct, "source": source}.items():
+            paths.append(folder / f"{name}.nii" if isinstance(scan, Scan) else scan)
+            if isinstance(scan, Scan):
+                write_scan(paths[-1], scan)
+        done = synthct("check", paths[0], "--source", paths[1], "-o", folder / "qa", *options)
+        assert done.status in (0, 3), done.stderr
+        report = read(folder / "qa/report.json")
+        assert (done.status == 3) == (report["verdict"] == "fail")
+        return report | {"by_name": {one["check"]: one for one in report["findings"]}}
 
     return run
 

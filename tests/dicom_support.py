@@ -12,6 +12,7 @@ from synthct.geometry import LPS_TO_RAS, Scan, on_same_voxels
 
 NAME = "Müller^Zoë"
 FRAME = "1.2.3.1"
+NEWER_THAN_THE_VALIDATOR = "is not a recognized standard attribute - (0x0008,0x001c)  ?"  # SyntheticData
 
 
 def decimals(numbers):
@@ -142,4 +143,5 @@ def run(name, *arguments):
 def assert_valid(files):
     for done in (*(run("dciodvfy", file) for file in files), run("dcentvfy", *files)):
         assert done.returncode == 0, done.stderr
-        assert "Error" not in done.stderr, done.stderr
+        errors = [line for line in done.stderr.splitlines() if "Error" in line]
+        assert [line for line in errors if not line.strip().endswith(NEWER_THAN_THE_VALIDATOR)] == []

@@ -9,7 +9,7 @@ from scipy import ndimage
 from dicom_support import NAME, export, load
 from mr_support import small_head
 from planted_faults import planted
-from support import read, small_phantom, snapshot, write_model
+from support import changed, read, small_phantom, snapshot, write_model
 from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
 from synthct.simulation.phantom import draw_phantom
@@ -20,29 +20,6 @@ pytestmark = pytest.mark.checked
 @pytest.fixture(scope="module")
 def abdomen():
     return small_phantom(slices=24)
-
-
-@pytest.fixture
-def check(synthct, tmp_path_factory):
-    """The report on scans that are in memory or on disk, with its findings by name."""
-
-    def run(sct, source, *options):
-        folder, paths = tmp_path_factory.mktemp("check"), []
-        for name, scan in {"sct": sct, "source": source}.items():
-            paths.append(folder / f"{name}.nii" if isinstance(scan, Scan) else scan)
-            if isinstance(scan, Scan):
-                write_scan(paths[-1], scan)
-        done = synthct("check", paths[0], "--source", paths[1], "-o", folder / "qa", *options)
-        assert done.status in (0, 3), done.stderr
-        report = read(folder / "qa/report.json")
-        assert (done.status == 3) == (report["verdict"] == "fail")
-        return report | {"by_name": {one["check"]: one for one in report["findings"]}}
-
-    return run
-
-
-def changed(scan, where, values):
-    return Scan(np.where(where, values, scan.values).astype(np.float32), scan.affine)
 
 
 def slab(scan, first, last):
@@ -194,7 +171,7 @@ def test_against_the_planning_ct_lost_weight_is_told_from_wrong_numbers(check, a
 def test_another_patients_series_fails_by_its_header(check, abdomen, tmp_path):
     report = check(export(abdomen.ct, tmp_path / "sct", PatientID="OTHER"), export(abdomen.cbct, tmp_path / "cbct"))
 
-    assert report["reasons"] == ["It is another patient's than the source: the PatientID differ."]
+    assert report["reasons"] == ["It is another patient's than the source: they differ in patient ID."]
 
 
 def test_a_folder_of_another_tools_images_is_checked_case_by_case(synthct, cohort, tmp_path):
@@ -232,15 +209,14 @@ def test_a_failed_prediction_leaves_no_series_but_a_file_and_a_report(synthct, a
     assert not (tmp_path / "out_qa").exists()
 
 
-def test_a_failed_file_is_written_and_its_report_names_nobody(synthct, abdomen, tmp_path):
+def test_the_report_of_a_file_names_nobody(synthct, abdomen, tmp_path):
     source, wrong = export(abdomen.cbct, tmp_path / "cbct"), write_model(tmp_path / "wrong", add_hu=500)
 
     assert synthct("predict", "cbct", source, "-o", tmp_path / "out/sct.nii", "--model", wrong).status == 3
 
     written = snapshot(tmp_path / "out")
-    assert tmp_path / "out/sct.nii" in written
+    assert tmp_path / "out/sct_qa/failed.nii.gz" in written
     assert not any(word in content for content in written.values() for word in (b"MRN4711", str(tmp_path).encode()))
-    (tmp_path / "out/sct.nii").unlink()
     synthct("predict", "cbct", source, "-o", tmp_path / "out/sct.nii").refused("report.html exists")
 
 

@@ -15,7 +15,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from dicom_agreement import read_with
-from dicom_support import FRAME, NAME, assert_same, assert_valid, export, load, program, run, save, slices_of
+from dicom_support import FRAME, NAME, assert_same, assert_valid, enhanced, export, load, program, run, save, slices_of
 from mr_support import rescanned
 from support import ball, positions_lps_mm, read, run_bundle, snapshot
 from synthct.cli import main
@@ -165,7 +165,13 @@ def test_hu_are_rounded_and_clipped(tmp_path):
     ("charset", "name", "station", "expected"),
     [
         ("ISO_IR 144", "Иванов^Пётр", "CT1", "ISO_IR 144"),
-        ("ISO_IR 144", "Иванов^Пётр", "Süd", "ISO_IR 192"),
+        ("ISO_IR 144", "Иванов^Пётр", "Süd", ["ISO 2022 IR 144", "ISO 2022 IR 100"]),
+        ("ISO_IR 144", "Ivanov^Pyotr", "Süd", "ISO_IR 192"),
+        ("ISO_IR 100", "Müller^Zoë", "東京ü", ["ISO 2022 IR 100", "ISO 2022 IR 87"]),
+        (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎", "Zürich", ["", "ISO 2022 IR 87", "ISO 2022 IR 100"]),
+        (["", "ISO 2022 IR 87"], "Yamada^Tarou", "Zürich", "ISO_IR 192"),
+        ("ISO_IR 13", "ﾔﾏﾀﾞ^ﾀﾛｳ", "東京", ["ISO 2022 IR 13", "ISO 2022 IR 87"]),
+        ("ISO_IR 13", "Yamada^Tarou", "東京", "ISO_IR 192"),
         (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎", "CT1", ["", "ISO 2022 IR 87"]),
         ("ISO_IR 192", "王^小东", "CT1", "ISO_IR 192"),
     ],
@@ -181,6 +187,53 @@ def test_names_survive(phantom, tmp_path, charset, name, station, expected):
     one = load(tmp_path / "out")[0][0]
     assert (one.PatientName, one.StationName, one.SpecificCharacterSet) == (name, station, expected)
     assert_valid([one.filename])
+
+
+@pytest.mark.parametrize("stated", ["ISO_IR 100", "ISO_IR 192", "ISO 2022 IR 6", ""])
+def test_a_name_in_another_character_set_than_is_stated_keeps_its_bytes(phantom, tmp_path, stated):
+    name = "Тест^Фантомы".encode("cp1251")
+    source = export(phantom.ct, tmp_path / "in", SpecificCharacterSet=stated, PatientName="N" * len(name))
+    for file in source.iterdir():
+        file.write_bytes(file.read_bytes().replace(b"N" * len(name), name))
+    (tmp_path / "site.yaml").write_text("institution: Клиника", encoding="utf-8")
+
+    SaveScand("image", site_file=tmp_path / "site.yaml")(
+        {**LoadScand("image")({"image": source}), "output": tmp_path / "out"}
+    )
+
+    one = pydicom.dcmread(tmp_path / "out/sct0001.dcm")
+    assert one.get_item("PatientName").value == name
+    assert one.InstitutionName == "Клиника"
+
+
+def test_an_enhanced_sources_frames_are_referred_to_and_all_warnings_are_given(to_series, phantom, tmp_path):
+    cut = Scan(phantom.cbct.values[:70], phantom.cbct.affine)
+
+    to_series(tmp_path / "out", source=save([enhanced(slices_of(cut)[::-1])], tmp_path / "in")).ok()
+
+    slices, _ = load(tmp_path / "out")
+    assert [one.SourceImageSequence[0].ReferencedFrameNumber for one in slices] == list(range(10, 0, -1))
+    assert slices[0].SeriesDescription.startswith("TRUNCATED UNCHECKED synthetic CT, for research only")
+    assert slices[0].SyntheticData == "YES"
+
+
+@pytest.mark.parametrize(
+    ("patient", "name", "folder"), [("850101_1234", "Doe, Jo", "2025_01"), ("RT#4471", "00000", "1e3")]
+)
+def test_text_and_paths_on_monai_s_command_line_arrive_as_typed(
+    phantom, identity_model, tmp_path, patient, name, folder
+):
+    phantom.write(tmp_path / "1.10")
+    settings = {"patient_id": patient, "patient_name": name, "dataset_dir": "1.10", "output_file": folder, "qa": False}
+
+    run_bundle("inference", ["inference.yaml"], tmp_path, model_dir=identity_model, **settings).ok()
+
+    one = load(tmp_path / folder)[0][0]
+    assert (one.PatientID, one.PatientName) == (patient, name)
+
+
+def test_an_id_that_yaml_took_for_a_number_is_refused(run_here, case, tmp_path):
+    run_here("inference.yaml", dataset_dir=case, output_file=tmp_path / "out", patient_id=83).refused("in quotes")
 
 
 def test_a_file_names_no_patient(to_series, case, phantom, tmp_path):

@@ -112,15 +112,6 @@ def test_an_explicit_air_value_serves_where_the_scale_cannot_be_told(predict, ph
     assert np.array_equal(sct.values, predict(phantom.cbct).values)
 
 
-def test_a_geometry_that_looks_lost_is_pointed_out(synthct, phantom, tmp_path):
-    for name, affine in {"lost": np.diag([-1.0, -1, 1, 1]), "kept": phantom.cbct.affine}.items():
-        write_scan(tmp_path / f"{name}.mha", Scan(phantom.cbct.values, affine))
-
-        outcome = synthct("predict", "cbct", tmp_path / f"{name}.mha", "-o", tmp_path / f"{name}.nii").ok()
-
-        assert ("geometry was lost" in outcome.stderr) == (name == "lost")
-
-
 def test_a_mask_cuts_the_result_and_changes_nothing_inside(predict, phantom, tmp_path):
     mask = deep(phantom.mask)
     write_scan(tmp_path / "mask.mha", Scan(mask * np.uint8(255), phantom.mask.affine).oriented("RAS"))

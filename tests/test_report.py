@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import shutil
 
 import numpy as np
@@ -17,6 +18,7 @@ from rt_support import write_structures
 from support import ball, changed, positions_lps_mm
 from synthct.geometry import Scan
 from synthct.io.scans import write_scan
+from synthct.simulation.phantom import draw_phantom
 
 MARKUP = "</script><img src=x onerror=alert(1)>{{7*7}}"
 QUIET = (
@@ -75,6 +77,7 @@ def test_the_daily_report_shows_the_patient_the_right_way_round_and_prints(synth
 
     assert browser.find_element("tag name", "body").text.startswith("Check of a synthetic CT: ")
     assert browser.find_element("id", "patient").text.count(MARKUP) == 2
+    browser.find_element("css selector", ".marks").click()
     wide = grey(browser, 1, 0)
     Select(browser.find_element("tag name", "select")).select_by_index(4)
     rows, columns = np.nonzero(grey(browser, 1, 0) > 200)
@@ -86,6 +89,39 @@ def test_the_daily_report_shows_the_patient_the_right_way_round_and_prints(synth
     text = printed(browser, tmp_path)
     assert text.startswith("Check of a synthetic CT")
     assert "Signature" in text
+
+
+@pytest.mark.checked
+def test_the_report_leads_with_the_scans_own_voxels_and_jumps_to_each_finding(synthct, browser, tmp_path):
+    abdomen = draw_phantom((264, 216, 20), (1.0, 1.0, 3.0))
+    faulty = changed(
+        changed(abdomen.ct, ball(abdomen.ct, (-45, -12, 12), 14), 700), ball(abdomen.ct, (54, 32, -15), 13), -1000
+    )
+    write_scan(tmp_path / "sct.nii", faulty.oriented("SAR"))
+    write_scan(tmp_path / "cbct.nii", abdomen.cbct)
+    synthct("check", tmp_path / "sct.nii", "--source", tmp_path / "cbct.nii", "-o", tmp_path / "qa").ok()
+
+    show(browser, tmp_path / "qa/report.html")
+
+    view = browser.execute_script("return JSON.parse(document.querySelector('.viewer script').textContent).spacing")
+    assert view == [1, 1, 3]
+    assert (
+        browser.find_element("css selector", ".large").location["y"]
+        < browser.find_element("tag name", "table").location["y"]
+    )
+    for button, centre, hu in zip(
+        browser.find_elements("css selector", ".places button"),
+        [(-45, -12, 12), (54, 32, -15)],
+        (700, -1000),
+        strict=True,
+    ):
+        button.click()
+        place = re.findall(r"-?\d+", browser.find_element("css selector", ".position").text)
+        assert np.abs(np.array(place, float) - centre).max() < 4
+        assert f"About {hu} at the cross" in browser.find_elements("css selector", ".layer small")[1].text
+    browser.find_element("css selector", ".blend").send_keys(Keys.END)
+    assert np.array_equal(grey(browser, 0, 0), grey(browser, 1, 0))
+    assert "Not checked: planning CT" in browser.find_element("css selector", ".verdict").text
 
 
 def test_the_commissioning_report_has_water_dvhs_and_gamma_maps(synthct, browser, phantom, case, tmp_path):

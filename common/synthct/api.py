@@ -134,7 +134,7 @@ def check(
     given = files | {"image_series": series, "planning_ct_series": ct_series}
     with _on_disk(sct) as path, plain_errors():
         if folder:
-            check_report(folder, overwrite, [path, *files.values()])
+            check_report(folder, "check", overwrite, [path, *files.values()])
         inputs = {name: value for name, value in given.items() if value is not None}
         return _quality(checking.one(dict([("pred", path), *inputs.items()]), folder), folder)
 

@@ -68,7 +68,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
     paths = _existing(arguments.sct, arguments.source, arguments.mask, arguments.planning_ct, arguments.registration)
     check_values(vars(arguments))
-    check_report(arguments.output, arguments.overwrite, paths)
+    check_report(arguments.output, "check", arguments.overwrite, paths)
     planning = _given(arguments, planning_ct_series="ct_series", registration_file="registration")
     if (planning or arguments.min_quality is not None) and not arguments.planning_ct:
         raise Refusal(ABOUT_PLANNING_CT)
@@ -115,9 +115,10 @@ def _accept(arguments: argparse.Namespace) -> None:
 def _convert(arguments: argparse.Namespace) -> None:
     file_format(arguments.output)
     check_output(arguments.output, arguments.overwrite, _existing(arguments.input))
-    from synthct.io.scans import read_scan, write_scan
+    from synthct.io.scans import SYNTHETIC, locate_scan, write_scan
 
-    write_scan(arguments.output, read_scan(arguments.input, arguments.series))
+    located = locate_scan(arguments.input, arguments.series)
+    write_scan(arguments.output, located.read(), SYNTHETIC if located.is_synthetic else "")
     print(arguments.output)
 
 

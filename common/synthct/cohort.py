@@ -10,7 +10,7 @@ from pathlib import Path
 
 from synthct.dicom.survey import is_image
 from synthct.errors import Refusal
-from synthct.io.destinations import REPORT_ENDING, VIEW_MASK_ENDING
+from synthct.io.destinations import REPORT_ENDING, VIEW_MASK_ENDING, failed_results
 from synthct.io.folders import walk
 from synthct.io.formats import scan_stem, scan_suffix
 
@@ -93,11 +93,11 @@ def find_cases(root: Path, *wanted: str) -> list[Case]:
 
 
 def find_synthetic(root: Path, cases: list[Case]) -> dict[str, Path]:
-    """By case, the scans under ``root`` that are named ``CASE/sct``, ``CASE`` or ``sct_CASE``."""
+    """By case, the scans under ``root`` that are named ``CASE/sct``, ``CASE`` or ``sct_CASE``. Failed ones count."""
     found: dict[str, Path] = {}
     for folder, scans in scans_below(root):
-        for path in scans:
-            if (stem := scan_stem(path)).endswith(VIEW_MASK_ENDING):
+        for path, stem in ({path: scan_stem(path) for path in scans} | failed_results(folder)).items():
+            if stem.endswith(VIEW_MASK_ENDING):
                 continue
             claimed = re.fullmatch(r"sct|sct[_-](.+)|(.+)[_-]sct", stem, re.IGNORECASE)
             own_name = claimed[1] or claimed[2] if claimed else stem

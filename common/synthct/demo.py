@@ -14,13 +14,14 @@ from synthct.cohort import find_cases
 from synthct.errors import FailedCheck, Refusal
 from synthct.files import check_output
 from synthct.geometry import Scan
-from synthct.io.scans import read_counterpart, read_mask, read_scan
+from synthct.io.destinations import check_destination, written_result
+from synthct.io.scans import SIMULATED, read_counterpart, read_mask, read_note, read_scan
 from synthct.model_files import find_model, modality_of
 from synthct.report.figures import draw_comparison, draw_planes
 from synthct.simulation.phantom import Phantom, draw_head, draw_phantom
 
 FOLDERS = {"cbct": ".", "mr": "head"}  # of the phantoms, within the demo's
-RESULTS = ("sct.nii.gz", "comparison.png", "sct_qa/report.html")
+RESULT, PICTURE = "sct.nii.gz", "comparison.png"
 
 
 def run_demo(output_dir: Path, case_dir: Path | None, models: Sequence[Path], overwrite: bool) -> None:
@@ -28,15 +29,13 @@ def run_demo(output_dir: Path, case_dir: Path | None, models: Sequence[Path], ov
     for model in models:
         find_model(model, modality_of(models[0]))
     if case_dir:
-        for name in RESULTS:
-            check_output(output_dir / name, overwrite)
+        _check_folder(output_dir, (), overwrite)
         _compare(_pair(case_dir), output_dir, models, "Given case")
         return
     modalities = [modality_of(models[0])] if models else list(FOLDERS)
     for modality in modalities:
         check_choice("The model's modality", modality, FOLDERS)
-        for name in (*RESULTS, *(f"{role}.nii.gz" for role in (modality, "ct", "mask"))):
-            check_output(output_dir / FOLDERS[modality] / name, overwrite)
+        _check_folder(output_dir / FOLDERS[modality], (modality, "ct", "mask"), overwrite)
     for modality in modalities:
         phantom: Phantom = draw_phantom() if modality == "cbct" else draw_head()
         folder = output_dir / FOLDERS[modality]
@@ -45,16 +44,29 @@ def run_demo(output_dir: Path, case_dir: Path | None, models: Sequence[Path], ov
         phantom.write(folder)
 
 
+def _check_folder(folder: Path, drawn_roles: Sequence[str], overwrite: bool) -> None:
+    """Only what an earlier demo wrote may be replaced: a drawn scan says so, and a result has its picture."""
+    check_destination(folder / RESULT, overwrite)
+    check_output(folder / PICTURE, overwrite)
+    others = [folder / RESULT] if (folder / RESULT).exists() and not (folder / PICTURE).exists() else []
+    for path in (folder / f"{role}.nii.gz" for role in drawn_roles):
+        check_output(path, overwrite)
+        if path.exists() and read_note(path) != SIMULATED:
+            others.insert(0, path)
+    if others:
+        raise Refusal(f"{others[0]} is not the demo's, and is kept. Choose a new folder.")
+
+
 def _compare(files: dict[str, Path], output_dir: Path, models: Sequence[Path], title: str) -> None:
     """Predict from a case's CBCT or MR alone, and draw the result beside its CT."""
-    sct_file, picture = (output_dir / name for name in RESULTS[:2])
+    sct_file, picture = output_dir / RESULT, output_dir / PICTURE
     modality = "cbct" if "cbct" in files else "mr"
     source = read_scan(files[modality]).oriented()
     ct = read_counterpart(files["ct"], source)
     mask = read_mask(files["mask"], source) if "mask" in files else None
     with suppress(FailedCheck):  # it has been told, and the picture shows why
         jobs.predict(modality, files[modality], sct_file, models, "weighted", {"overwrite": True})
-    sct = read_counterpart(sct_file, source)
+    sct = read_counterpart(written_result(sct_file), source)
 
     answers, draw = {"synthetic CT": sct}, draw_comparison if modality == "cbct" else draw_planes
     if modality == "cbct":

@@ -88,7 +88,7 @@ def check_commissioning(options: dict[str, Any]) -> None:
         if model.is_dir() and not any(model.rglob("model.*")):
             raise Refusal(f"{model} holds no model. If it holds synthetic CTs, give it with --sct.")
         find_model(model, options["modality"] or modality_of(options["model"][0]))
-    check_report(options["output"], options["overwrite"])
+    check_report(options["output"], "commission", options["overwrite"])
     if options["with_dose"] and not all(map(importlib.util.find_spec, ("pyRadPlan", "pymedphys"))):
         raise Refusal("Dose needs pyRadPlan and pymedphys. Install them with pip install '.[dose]', or pass --no-dose.")
 

@@ -8,6 +8,7 @@ import functools
 import json
 import re
 from collections import UserString
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,23 @@ def checked_settings(configs_dir: Path, config: Config) -> Config:
     return {key: _typed(key, value, defaults.get(key)) for key, value in config.items() if key not in ENTRY_IDS}
 
 
+def as_typed(arguments: Sequence[str], config: Config) -> dict[str, str]:
+    """The texts and paths on MONAI's command line, which it has read as Python: ``007_1`` as 71, ``a#1`` as ``a``."""
+    typed = {}
+    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=True):
+        option, equals, text = argument.partition("=")
+        key = option.lstrip("-").replace("-", "_")
+        if option.startswith("-") and key in config and (key in TEXT_IDS or PATH_ID.fullmatch(key)):
+            if not equals and following.startswith("--"):
+                raise Refusal(f"{option} has no value. Give one, or leave it out.")
+            text = text if equals else following
+            is_quoted = re.fullmatch(r"""[\[(\s]*(['"]).*\1[\s,\])]*""", text) and config[key] != text
+            is_unset = text == "None" and not key.startswith("patient_")
+            if not is_quoted and not is_unset:
+                typed[key] = text
+    return typed
+
+
 def is_reference(value: Any) -> bool:
     """Whether MONAI has yet to resolve it."""
     return isinstance(value, str) and value.startswith(("@", "$", "%"))
@@ -71,8 +89,17 @@ def _refuse_unknown(config: Config, defaults: Config) -> None:
             raise Refusal(f"There is no setting named {key}. {remedy}")
 
 
+def _refuse_numbers(key: str, value: Any) -> None:
+    """YAML reads ``00123`` as 83 and ``1.10`` as 1.1, and what was typed cannot be told from that."""
+    for one in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(one, int | float) and not (key.endswith("series") and type(one) is int):
+            raise Refusal(f"{key} was read as {one!r}, which may not be what was typed. Put its value in quotes.")
+
+
 def _typed(key: str, value: Any, default: Any) -> Any:
     """A value as it was meant. YAML takes ``1e-4`` for text, and MONAI's command line ``false`` too."""
+    if key in TEXT_IDS or PATH_ID.fullmatch(key):
+        _refuse_numbers(key, value)
     if key in TEXT_IDS:  # MONAI would take a plain string's $, @, % and # for its own syntax
         return value if value is None else UserString(str(value))
     if is_reference(value):
@@ -82,7 +109,7 @@ def _typed(key: str, value: Any, default: Any) -> Any:
             folders = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
             return [
                 Path(str(folder).strip()).expanduser()
-                if isinstance(folder, str | int) and not is_reference(folder)
+                if isinstance(folder, str) and not is_reference(folder)
                 else folder
                 for folder in folders
             ]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from synthct import distributed
 from synthct.errors import Refusal, SynthctError, exit_on_error, plain_errors
 from synthct.hosting import calling_workflow, open_bundle
 from synthct.logs import log_to_stderr
-from synthct.settings import PATH_ID, TEXT_IDS, Config, checked_settings
+from synthct.settings import PATH_ID, TEXT_IDS, Config, as_typed, checked_settings
 
 
 def run_job() -> None:
@@ -27,6 +28,8 @@ def run_job() -> None:
         for key in config:
             if PATH_ID.fullmatch(key) or key in TEXT_IDS:  # MONAI has read each "#" in them as its separator "::"
                 config[key] = json.loads(json.dumps(config[key], default=str).replace("::", "#"))
+        if getattr(sys.modules["__main__"].__spec__, "name", None) == "monai.bundle.__main__":
+            config |= as_typed(sys.argv[1:], config)
         run_config(workflow.config_root_path, config)
 
 

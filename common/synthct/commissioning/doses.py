@@ -52,6 +52,10 @@ class Doses:
         self.structures: dict[str, np.ndarray] = {}
         self.target = np.zeros_like(self.body)
 
+    def layer(self, title: str, values: np.ndarray, kind: str = "hu") -> Layer:
+        """Values on the dose's grid, for the report."""
+        return Layer.of(title, Scan(values, self.affine), kind)
+
     def on_grid(self, values: np.ndarray, affine: np.ndarray | None = None) -> np.ndarray:
         """Of a volume in the source's frame of reference, by default on the grid of ``arms``. Beyond it is 0."""
         affine = np.linalg.inv(self.to_scan) @ (self.arms.ct.affine if affine is None else affine)
@@ -121,8 +125,8 @@ class Doses:
             figures, gamma = compare_doses(doses["ct"], doses[arm], self.target, self.spacing_mm, with_map=arm == "sct")
             self.figures.setdefault(arm, {}).update({f"{plan}_{name}": value for name, value in figures.items()})
             if arm == "sct":
-                self.layers.append(Layer(f"{PLANS[plan]}: dose on the CT", doses["ct"], "dose"))
-                self.layers.append(Layer(f"{PLANS[plan]}: the synthetic CT's gamma at 2%/2 mm", gamma, "gamma"))
+                self.layers.append(self.layer(f"{PLANS[plan]}: dose on the CT", doses["ct"], "dose"))
+                self.layers.append(self.layer(f"{PLANS[plan]}: the synthetic CT's gamma at 2%/2 mm", gamma, "gamma"))
         self.dvhs[plan] = {
             name: {arm: dvh(dose, at) for arm, dose in doses.items()} for name, at in self.structures.items()
         }

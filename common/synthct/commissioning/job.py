@@ -31,7 +31,7 @@ from synthct.qa.assessment import Assessment, assess
 from synthct.qa.domain import HEAD
 from synthct.qa.job import read_sct
 from synthct.report.files import made_with, write_report
-from synthct.report.viewer import Layer, viewer
+from synthct.report.viewer import viewer
 from synthct.settings import Config
 from synthct.tolerances import Tolerances
 from synthct.training.patients import Source
@@ -40,6 +40,7 @@ from synthct.transforms.tensors import Data
 
 PICTURED_CASES = 3
 GRID_MM, HEAD_GRID_MM = 3.0, 2.0
+PICTURED_VOXELS = 700_000  # of each of their layers
 
 logger = logging.getLogger(__name__)
 
@@ -194,9 +195,15 @@ def _rows(cases: list[dict[str, Any]]) -> list[list[Any]]:
 
 def _view(doses: Doses, daily: Assessment) -> dict[str, Any]:
     ct, sct = (doses.on_grid(hu - OUTSIDE_HU) + OUTSIDE_HU for hu in (doses.arms.ct.values, doses.arms.answers["sct"]))
-    layers = [Layer("CT", ct), Layer("Synthetic CT", sct), Layer("Synthetic CT − CT", sct - ct, "difference")]
+    layers = [
+        doses.layer("CT", ct),
+        doses.layer("Synthetic CT", sct),
+        doses.layer("Synthetic CT − CT", sct - ct, "difference"),
+    ]
     if daily.images.uncertainty is not None:
-        layers.append(Layer("Uncertainty", doses.on_grid(daily.images.uncertainty, daily.images.affine), "uncertainty"))
-    return viewer(
-        layers + doses.layers, doses.body, doses.spacing_mm, doses.target if doses.target.any() else doses.scored
-    )
+        layers.append(
+            doses.layer("Uncertainty", doses.on_grid(daily.images.uncertainty, daily.images.affine), "uncertainty")
+        )
+    focus = next(mask for mask in (doses.target, doses.scored, doses.body) if mask.any())
+    middle = np.median(np.argwhere(focus), axis=0)
+    return viewer(layers + doses.layers, Scan(doses.body, doses.affine), middle, most_voxels=PICTURED_VOXELS)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom.dataset import FileDataset
+from pydicom.dataset import Dataset, FileDataset
+from pydicom.multival import MultiValue
 
 from synthct.errors import Refusal
 
@@ -17,6 +18,13 @@ FUNCTIONAL_GROUPS = {
     "PixelSpacing": "PixelMeasuresSequence",
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
+    "RescaleType": "PixelValueTransformationSequence",
+    "VolumetricProperties": "MRImageFrameTypeSequence",
+    "FrameType": "MRImageFrameTypeSequence",
+    "EffectiveEchoTime": "MREchoSequence",
+    "DiffusionBValue": "MRDiffusionSequence",
+    "TemporalPositionIndex": "FrameContentSequence",
+    "StackID": "FrameContentSequence",
 }
 
 
@@ -39,10 +47,19 @@ class Frame:
         """The direction of a row, then that of a column."""
         return self.numbers("ImageOrientationPatient", 6)
 
+    @cached_property
+    def groups(self) -> list[Dataset]:
+        """In an enhanced file, the frame's own functional groups and then the shared ones."""
+        own = self.header.get("PerFrameFunctionalGroupsSequence") or []
+        return [*own[self.index : self.index + 1], *(self.header.get("SharedFunctionalGroupsSequence") or [])]
+
+    def words(self, keyword: str) -> list[str]:
+        """An attribute's values as text."""
+        return as_words(self.get(keyword))
+
     def get(self, keyword: str) -> Any:
         """An attribute's value for this frame, or None if it is absent or empty."""
-        own = self.header.get("PerFrameFunctionalGroupsSequence") or []
-        for groups in (*own[self.index : self.index + 1], *(self.header.get("SharedFunctionalGroupsSequence") or [])):
+        for groups in self.groups if keyword in FUNCTIONAL_GROUPS else []:
             for item in groups.get(FUNCTIONAL_GROUPS[keyword]) or []:
                 if item.get(keyword) not in (None, ""):
                     return item.get(keyword)
@@ -56,6 +73,14 @@ class Frame:
         if not np.isfinite(values).all():
             raise Refusal(f"{self.path} has no valid {keyword}, which cannot be guessed. Export the series again.")
         return values
+
+
+def as_words(value: Any) -> list[str]:
+    """A private attribute of a file in implicit VR comes as bytes."""
+    if isinstance(value, bytes):
+        value = value.decode("latin-1").split("\\")
+    values = value if isinstance(value, MultiValue | list) else [] if value is None else [value]
+    return [str(one).strip(" \0") for one in values]
 
 
 def frames_of(header: FileDataset) -> list[Frame]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pydicom import Dataset, config, uid
-from pydicom.charset import convert_encodings
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
 from synthct import __version__
+from synthct.dicom.text import character_set, encoded
 from synthct.qa import PASS
 
 PRESENT_EVEN_IF_EMPTY = (
@@ -53,10 +53,17 @@ class Derivation:
     @property
     def short(self) -> str:
         """For the series list of a planning system, in 64 characters."""
-        warning = "TRUNCATED " if self.truncation else {PASS: "", "": "UNCHECKED "}.get(self.verdict, "REVIEW ")
-        what = warning + "synthetic CT" + " + plan CT" * self.is_completed
-        model = [self.hashes[0][:8] + f"+{len(self.hashes) - 1}" * (len(self.hashes) > 1)] if self.hashes else []
-        return ", ".join([what, *["for research only"] * (not self.acceptance), *model])
+        words = ["TRUNCATED"] if self.truncation else []
+        if not self.verdict:
+            words.append("UNCHECKED")
+        elif self.verdict != PASS and not self.truncation:
+            words.append("REVIEW")
+        words.append("synthetic CT + plan CT" if self.is_completed else "synthetic CT")
+        text = " ".join(words) + ("" if self.acceptance else ", for research only")
+        if not self.hashes:
+            return text
+        model = self.hashes[0][:8] + (f"+{len(self.hashes) - 1}" if len(self.hashes) > 1 else "")
+        return whole if len(whole := f"{text}, {model}") <= 64 else text
 
     @property
     def long(self) -> str:
@@ -71,26 +78,37 @@ class Derivation:
         return " ".join(filter(None, sentences))[:1024]
 
 
-def series_header(identity: Mapping[str, str], site: Mapping[str, str], derivation: Derivation) -> Dataset:
-    """The header of a new series in the study and frame of reference of ``identity``, without geometry or pixels."""
+def series_header(
+    identity: Mapping[str, str],
+    site: Mapping[str, str],
+    derivation: Derivation,
+    stored: Mapping[str, str] | None = None,
+) -> Dataset:
+    """The header of a new series in the study and frame of reference of ``identity``, without geometry or pixels.
+
+    Args:
+        stored: As in ``Origin``: the bytes that the source has for some of ``identity``.
+    """
     kept = {keyword: text for keyword, text in identity.items() if keyword in NEVER_DROPPED or _is_valid(keyword, text)}
     if "DeidentificationMethod" not in kept:  # which it demands
         kept.pop("PatientIdentityRemoved", None)
     now = datetime.now()
     source_number = int(number) if (number := kept.get("SeriesNumber", "")).isdecimal() else 0
-    texts = dict.fromkeys(PRESENT_EVEN_IF_EMPTY, "") | kept | dict(site)
+    texts = dict.fromkeys(PRESENT_EVEN_IF_EMPTY, "") | kept | dict(site) | {"DerivationDescription": derivation.long}
+    theirs = {keyword: bytes.fromhex(digits) for keyword, digits in (stored or {}).items() if keyword in kept}
+    ours = {keyword: text for keyword, text in texts.items() if keyword not in theirs}
+    terms = character_set(identity.get("SpecificCharacterSet"), bool(theirs), ours.values())
 
     header = Dataset()
-    for keyword, text in texts.items():
-        setattr(header, keyword, text)
-    header.SpecificCharacterSet = _character_set(
-        identity.get("SpecificCharacterSet"), "".join([*texts.values(), derivation.long])
-    )
+    values = {keyword: text if text.isascii() else encoded(text, terms) for keyword, text in ours.items()}
+    for keyword, value in (values | theirs).items():
+        setattr(header, keyword, value)
+    header.SpecificCharacterSet, header.SyntheticData = terms, "YES"
     header.SOPClassUID, header.Modality = uid.CTImageStorage, "CT"
     header.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     header.SeriesInstanceUID = uid.generate_uid(None)
     header.SeriesNumber = SERIES_NUMBER_OFFSET + source_number % 1000
-    header.SeriesDescription, header.DerivationDescription = derivation.short, derivation.long
+    header.SeriesDescription = derivation.short
     header.SoftwareVersions = [f"synthct {__version__}", derivation.method, *(one[:12] for one in derivation.hashes)]
     header.SeriesDate = header.ContentDate = header.InstanceCreationDate = now.strftime("%Y%m%d")
     header.SeriesTime = header.ContentTime = header.InstanceCreationTime = now.strftime("%H%M%S")
@@ -107,12 +125,3 @@ def _is_valid(keyword: str, text: str) -> bool:
     except ValueError:
         return False
     return text in ALLOWED_VALUES.get(keyword, (text,))
-
-
-def _character_set(source: str | None, text: str) -> list[str]:
-    """The source's, if it can spell the text, and otherwise UTF-8."""
-    terms = (source or "ISO_IR 100").split("\\")
-    encodings = convert_encodings(terms)
-    can_spell = all(any(letter.encode(encoding, "ignore") for encoding in encodings) for letter in set(text))
-    is_known = all(not term or term.startswith(("ISO_IR ", "ISO 2022 ", "GB")) for term in terms)
-    return terms if can_spell and is_known else ["ISO_IR 192"]

@@ -1,5 +1,6 @@
 """From stored pixels to true values."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -14,6 +15,25 @@ from synthct.errors import Refusal
 
 AIR_RANGE_HU = (-1024, -1000)
 DENSEST_HU = 3071
+# A CT's RescaleType, as scanners spell HU or leave the unit open.
+IN_HU = re.compile(r"|H\.?U\.?|.*HO?UND?SFIELD.*|US|UNSPECIFIED|UNKNOWN|NONE|NO ?UNITS?|CT.*|PIXEL ?VALUES?")
+OTHER_QUANTITIES = {
+    "ELECTRON_DENSITY",
+    "EFF_ATOMIC_NUM",
+    "MAT_SPECIFIC",
+    "MAT_FRACTIONAL",
+    "MAT_REMOVED",
+    "VALUE_BASED",
+}
+
+
+def require_hu(path: Path, frame: Frame) -> None:
+    """Refuse a CT of another quantity, such as the electron density that a dual-energy scanner gives."""
+    unit = " ".join(frame.words("RescaleType")).upper()
+    if not IN_HU.fullmatch(unit):
+        raise Refusal(f"{path} is not in HU: its RescaleType is {unit[:64]!r}. Export the CT or CBCT in HU.")
+    if other := sorted(OTHER_QUANTITIES.intersection(frame.words("ImageType"))):
+        raise Refusal(f"{path} is not in HU: its ImageType says {other[0]}. Export the CT or CBCT in HU.")
 
 
 def read_planes(path: Path, slices: list[list[Frame]]) -> np.ndarray:
@@ -88,7 +108,7 @@ def _disagreement(path: Path, slices: list[list[Frame]], frame: Frame) -> Refusa
     if (volumes := min(map(len, slices))) > 1:
         return Refusal(
             f"{path} holds {volumes} volumes in one series, such as echoes or phases: the images at "
-            f"{describe_position(frame)} differ. Export one of them by itself."
+            f"{describe_position(frame)} differ, and their headers do not tell how. Export one of them by itself."
         )
     names = " and ".join(copy.path.name for copy in next(copies for copies in slices if frame in copies)[:2])
     return Refusal(f"{path} has two different slices at {describe_position(frame)}: {names}. Remove the wrong one.")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from synthct.dicom.origin import Origin
-from synthct.dicom.pixels import read_planes
+from synthct.dicom.pixels import read_planes, require_hu
 from synthct.dicom.series import choose_series
 from synthct.dicom.stack import Stack, stack_slices
 from synthct.dicom.survey import leniently
@@ -20,6 +20,8 @@ def locate(path: Path, choice: str | None = None, option: str = "--series") -> t
     with _parsing(path):
         series = choose_series(path, choice, option)
         stack = stack_slices(path, series.slices())
+        if series.modality == "CT":
+            require_hu(path, stack.slices[0][0])
         return stack, Origin.of(series, stack)
 
 

@@ -1,40 +1,86 @@
 """Which of a folder's series is the scan."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from pydicom.dataset import Dataset, FileDataset
+from pydicom.uid import generate_uid
 
 from synthct.dicom.frames import Frame, frames_of
 from synthct.dicom.survey import Survey, survey
+from synthct.dicom.volumes import volumes_of
 from synthct.errors import Refusal
 
 MODALITIES = {"CT": "CT", "CBCT": "CT", "MR": "MR"}
 NOT_SLICES = {"LOCALIZER": "a localizer", "MOSAIC": "a mosaic", "PROJECTION IMAGE": "projections"}
 SAME_DIRECTION = 2e-3  # of a direction cosine: rounding, and under half a pixel across a slice
 MOST_LISTED = 20
+ALIKE = (  # in all slices of one series
+    *("PatientID", "PatientName", "Modality", "SOPClassUID", "Manufacturer", "StudyDate", "StudyTime"),
+    *("SeriesNumber", "SeriesDescription", "SeriesDate", "SeriesTime", "Rows", "Columns", "PixelSpacing"),
+)
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Series:
-    """One patient's objects with one SeriesInstanceUID."""
+    """One patient's objects with one SeriesInstanceUID, or one of the several volumes that they hold.
+
+    Attributes:
+        series_uid: The headers' own, or one that stands in for it where they have none in common.
+        volume: The name of that volume, whose slices are ``frames``.
+    """
 
     headers: list[FileDataset]
+    series_uid: str
+    volume: str = ""
+    frames: list[Frame] | None = None
 
     @property
     def uid(self) -> str:
-        return str(self.headers[0].get("SeriesInstanceUID", ""))
+        return self._with_volume(self.series_uid)
+
+    @property
+    def series_number(self) -> str:
+        number = str(self.headers[0].get("SeriesNumber", "")).strip()
+        return str(int(number)) if number.isdecimal() else ""
 
     @property
     def number(self) -> str:
-        number = str(self.headers[0].get("SeriesNumber", "")).strip()
-        return str(int(number)) if number.isdecimal() else ""
+        return self._with_volume(self.series_number)
+
+    def _with_volume(self, name: str) -> str:
+        return f"{name}/{self.volume}" if name and self.volume else name
+
+    def is_named(self, choice: str) -> bool:
+        names = (self.series_number, self.series_uid, self.number, self.uid, self.volume)
+        return choice.casefold() in (name.casefold() for name in names if name)
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether it is a synthetic CT. A planning system that exports ours again keeps at least one of these."""
+        texts = (str(self.headers[0].get(keyword)) for keyword in ("SoftwareVersions", "DerivationDescription"))
+        return any("synthct " in text for text in texts) or "synthetic CT" in str(
+            self.headers[0].get("SeriesDescription")
+        )
+
+    def volumes(self) -> list["Series"]:
+        """Itself, unless it holds several."""
+        try:
+            named = {} if self.why_unusable else volumes_of(self.planes[0])
+        except Refusal:  # it is told if this series is read
+            named = {}
+        if len(named) < 2:
+            return [self]
+        return [
+            Series(list({id(frame.header): frame.header for frame in frames}.values()), self.series_uid, name, frames)
+            for name, frames in sorted(named.items())
+        ]
 
     @property
     def modality(self) -> str:
@@ -46,7 +92,8 @@ class Series:
     def planes(self) -> list[list[Frame]]:
         """The slices by their orientation, the most common first."""
         planes: list[list[Frame]] = []
-        for frame in (frame for header in self.headers if not _not_a_slice(header) for frame in frames_of(header)):
+        everything = (frame for header in self.headers if not _not_a_slice(header) for frame in frames_of(header))
+        for frame in self.frames or everything:
             alike = (one for one in planes if np.abs(one[0].orientation - frame.orientation).max() < SAME_DIRECTION)
             if (plane := next(alike, None)) is None:
                 planes.append([frame])
@@ -82,21 +129,35 @@ class Series:
         return main
 
     def describe(self, by_uid: bool = False) -> str:
-        count = sum(int(header.get("NumberOfFrames") or 1) for header in self.headers)
+        count = len(self.frames or []) or sum(int(header.get("NumberOfFrames") or 1) for header in self.headers)
         facts = [self.modality, f"{count} images" * (count > 1), self.why_unusable]
         if description := _printable(self.headers[0].get("SeriesDescription")):
             facts.append(f'"{description}"')
         label = f"{self.number} = {self.uid}" if by_uid and self.number else self.number or self.uid
-        return f"{_printable(label, 80)} ({', '.join(filter(None, facts))})"
+        return f"{_printable(label, 160)} ({', '.join(filter(None, facts))})"
+
+
+def _by_series(headers: list[FileDataset]) -> dict[str, list[FileDataset]]:
+    """By UID. An anonymiser may have emptied that, or given each slice its own. Such slices go by what they share."""
+    uids = [str(header.get("SeriesInstanceUID") or "") for header in headers]
+    counts, grouped, loose = Counter(uids), defaultdict(list), defaultdict(list)
+    for uid, header in zip(uids, headers, strict=True):
+        is_lone_slice = counts[uid] == 1 and not _not_a_slice(header) and int(header.get("NumberOfFrames") or 1) == 1
+        if uid and not is_lone_slice:
+            grouped[uid].append(header)
+        else:
+            loose[generate_uid(entropy_srcs=[repr([str(header.get(keyword)) for keyword in ALIKE])])].append(header)
+    for stand_in, alike in loose.items():
+        own = str(alike[0].get("SeriesInstanceUID") or "")
+        grouped[own if own and len(alike) == 1 else stand_in] = alike
+    return grouped
 
 
 def series_in(path: Path) -> tuple[Survey, list[Series]]:
     """Every series under ``path``, usable or not. None is a refusal."""
     found = survey(path)
-    grouped = defaultdict(list)
-    for header in found.headers:
-        grouped[str(header.get("SeriesInstanceUID"))].append(header)
-    everything = sorted(map(Series, grouped.values()), key=lambda series: (int(series.number or 0), series.uid))
+    volumes = (one for uid, headers in _by_series(found.headers).items() for one in Series(headers, uid).volumes())
+    everything = sorted(volumes, key=lambda series: (int(series.series_number or 0), series.uid))
     if not everything:
         if found.damaged:
             raise Refusal(f"{found.damaged[0]} is cut short or damaged. Copy or export it again.")
@@ -114,12 +175,17 @@ def choose_series(path: Path, choice: str | None = None, option: str = "--series
     candidates = everything
     if choice is not None:
         wanted = str(int(choice)) if (choice := choice.strip()).isdecimal() else choice
-        if not (candidates := [series for series in everything if wanted and wanted in (series.number, series.uid)]):
+        if not (candidates := [series for series in everything if series.is_named(wanted)]):
             raise Refusal(f"{path} has no series {choice}. It holds {listed(everything)}. Choose with {option}.")
     usable = [series for series in candidates if series.why_unusable is None]
     if not usable:
         remedy = "Name the folder that holds all the slices." if path.is_file() else "Give a CT, CBCT or MR series."
         raise Refusal(f"{path} holds no volume to read, only series {listed(candidates)}. {remedy}")
+    if len(usable) > 1 and len({series.series_uid for series in usable}) == 1:
+        raise Refusal(
+            f"{path} holds {len(usable)} volumes in one series: {listed(usable)}. "
+            f"Choose one, as in {option} {usable[0].number or usable[0].volume}."
+        )
     if len(usable) > 1:
         patients = len({_patient(series.headers[0]) for series in usable})
         whose = f" of {patients} patients" if patients > 1 else ""
@@ -133,7 +199,21 @@ def choose_series(path: Path, choice: str | None = None, option: str = "--series
         raise Refusal(f"{lost[0]} is cut short or damaged, and may be a slice. Copy or export it again, or remove it.")
     if len({_patient(header) for header in series.headers}) > 1:
         raise Refusal(f"{path} has slices of different patients under one series UID. Export each patient apart.")
+    if series.headers[0].get("SeriesInstanceUID") != series.series_uid:
+        _check_regrouped(path, series)
     return series
+
+
+def _check_regrouped(path: Path, series: Series) -> None:
+    """Without a UID, only these show that the slices are one scan's."""
+    numbers = [header.InstanceNumber for header in series.headers if header.get("InstanceNumber") is not None]
+    frames_of_reference = {header.get("FrameOfReferenceUID") for header in series.headers}
+    if len(set(numbers)) < len(numbers) or len(frames_of_reference) > 1:
+        raise Refusal(
+            f"The slices in {path} share no SeriesInstanceUID, as after some anonymisers, and their instance numbers "
+            "repeat or their frames of reference differ. They may be of several scans. Give each scan a folder of its "
+            "own, or anonymise again with a tool that keeps UIDs consistent."
+        )
 
 
 def _not_a_slice(header: Dataset) -> str | None:

@@ -55,8 +55,7 @@ def read_header(file: Path) -> FileDataset | None:
     with leniently(), file.open("rb") as stream:
         try:
             header = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
-            is_whole = header.get("SeriesInstanceUID") and header.get("Rows")
-            return header if is_whole or not _says_image(header) else None
+            return header if header.get("Rows") or not _says_image(header) else None
         except Exception:  # pydicom fails on garbled bytes in many ways
             return None
 

@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,13 @@ SAME_HEIGHT_MM = 0.15
 
 def write_series(folder: Path, scan: Scan, header: Dataset, origin: Origin | None = None) -> None:
     """Write a series whole or not at all, in place of any that we wrote there. ``header`` gets used up."""
+    with staged_series(folder, scan, header, origin):
+        pass
+
+
+@contextmanager
+def staged_series(folder: Path, scan: Scan, header: Dataset, origin: Origin | None = None) -> Iterator[None]:
+    """The same, but the series appears only once the block has ended well."""
     scan = _axial(folder, scan)
     with leniently(), folder_written_whole(folder, others_files(folder)) as staged:
         # Until all are there, no file says that it is DICOM, so what a kill leaves behind is no series.
@@ -38,6 +46,7 @@ def write_series(folder: Path, scan: Scan, header: Dataset, origin: Origin | Non
                 one.save_as(stream, enforce_file_format=True)
                 stream.seek(MAGIC_OFFSET)
                 stream.write(b"\xff" * 4)
+        yield
         for file in files:
             with file.open("rb+") as stream:
                 stream.seek(MAGIC_OFFSET)
@@ -97,18 +106,26 @@ def _stored(values: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _images_crossed(scan: Scan, k: int, origin: Origin) -> list[tuple[str, ...]]:
-    """The source's images that a slice passes through. Beyond the source's ends, that is the nearest."""
+    """The source's images that a slice passes through. Beyond the source's ends, that is the nearest.
+
+    Each is its SOP class and instance, and then the numbers of any frames.
+    """
     columns, rows, _ = scan.values.shape
     corners = np.array(list(itertools.product((0, columns - 1), (0, rows - 1), [k], [1])))
     heights = (corners @ scan.affine.T)[:, :3] @ origin.normal
     last = max(0, bisect.bisect(origin.heights, heights.max() + SAME_HEIGHT_MM) - 1)
     first = min(last, bisect.bisect(origin.heights, heights.min() - SAME_HEIGHT_MM))
-    return list(dict.fromkeys(tuple(image) for image in origin.images[first : last + 1] if all(image)))
+    frames: dict[tuple[str, ...], list[str]] = {}
+    for image in filter(all, origin.images[first : last + 1]):
+        frames.setdefault(tuple(image[:2]), []).extend(image[2:])
+    return [(*uids, *sorted(numbers, key=int)) for uids, numbers in frames.items()]
 
 
-def _reference(sop_class: str, instance: str) -> Dataset:
+def _reference(sop_class: str, instance: str, *frames: str) -> Dataset:
     item = Dataset()
     item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class, instance
+    if frames:
+        item.ReferencedFrameNumber = list(frames)
     return item
 
 

@@ -103,7 +103,7 @@ def run_application(
     with leniently():
         everything = series_in(study)[1]
         kind = "MR" if modality == "mr" else "CT"
-        series = [one for one in everything if one.modality == kind and not one.why_unusable and not _is_ours(one)]
+        series = [one for one in everything if one.modality == kind and not one.why_unusable and not one.is_synthetic]
 
     def predict(uids: set[str]) -> None:
         if not uids:
@@ -121,10 +121,6 @@ def run_application(
         application.run()
     if application.synthesis.error:
         raise application.synthesis.error
-
-
-def _is_ours(series: Series) -> bool:
-    return "synthct" in str(series.headers[0].get("SoftwareVersions"))
 
 
 def _default_rules(modality: str) -> dict[str, Any]:

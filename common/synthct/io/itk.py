@@ -15,9 +15,8 @@ import SimpleITK as sitk
 from synthct.errors import Refusal
 from synthct.geometry import LPS_TO_RAS, Scan
 from synthct.io.formats import METAIMAGE, scan_suffix
+from synthct.io.itk_headers import NOTE, corrections
 from synthct.io.limits import check_affine, check_shape
-
-HEADER_BYTES = 1 << 20
 
 
 @contextmanager
@@ -41,31 +40,22 @@ def read(path: Path, may_be_slice: bool = False) -> Scan:
         reader.ReadImageInformation()
     shape, channels = reader.GetSize(), reader.GetNumberOfComponents()
     check_shape(path, shape if channels == 1 else (*shape, *[1] * (3 - len(shape)), channels), may_be_slice)
-    _require_geometry(path, is_metaimage)
+    stated = corrections(path)
 
     affine = np.eye(4)
     affine[:3, :3] = np.reshape(reader.GetDirection(), (len(shape), -1))[:3, :3] * reader.GetSpacing()[:3]
     affine[:3, 3] = reader.GetOrigin()[:3]
+    affine[:3] *= stated.to_lps_mm[:, None]
     check_affine(path, shape, affine)
     with _refusing_damage(path):
         image = reader.Execute()
     values = sitk.GetArrayViewFromImage(image).T.reshape(shape[:3])
     if values.dtype.kind not in "iuf":
         raise Refusal(f"{path} holds complex values. Export it as a grey-scale volume.")
-    return Scan(values.astype(np.float32), LPS_TO_RAS @ affine)
-
-
-def _require_geometry(path: Path, is_metaimage: bool) -> None:
-    """ITK fills in 1 mm voxels and upright axes where a header is silent, which would be a guess."""
-    with path.open("rb") as file:
-        header = file.read(HEADER_BYTES)
-    if is_metaimage:
-        fields = {"ElementSpacing": rb"^\s*Element(Spacing|Size)\s*="}
-    else:
-        fields = {"anatomical space": rb"^space: *(left|right|[LR]A|LP)", "space directions": rb"^space directions:"}
-    for name, pattern in fields.items():
-        if not re.search(pattern, header, re.MULTILINE | re.IGNORECASE):
-            raise Refusal(f"{path} has no geometry: its header gives no {name}. Convert it again from the original.")
+    values = values.astype(np.float32)
+    values *= stated.slope
+    values += stated.intercept
+    return Scan(values, LPS_TO_RAS @ affine)
 
 
 @contextmanager
@@ -89,12 +79,14 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 
 
 @_any_letters_in_paths()
-def write(path: Path, scan: Scan) -> None:
+def write(path: Path, scan: Scan, note: str = "") -> None:
     affine = LPS_TO_RAS @ scan.affine
     image = sitk.GetImageFromArray(scan.values.T)
     image.SetSpacing(scan.spacing_mm.tolist())
     image.SetDirection((affine[:3, :3] / scan.spacing_mm).ravel().tolist())
     image.SetOrigin(affine[:3, 3].tolist())
+    if note:
+        image.SetMetaData(NOTE, note)
     sitk.WriteImage(image, str(path), useCompression=True)
     # ITK does not notice every short write, as on a full disk.
     try:

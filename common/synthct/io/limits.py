@@ -13,6 +13,8 @@ MAX_VOXELS = 500_000_000
 MAX_SIDE_VOXELS = 4096
 MAX_EXTENT_MM = 2500.0
 VOXEL_RANGE_MM = (0.02, 50.0)
+MAX_BODY_MM = 900.0  # from side to side, and from front to back. No scanner's bore is wider.
+MAX_CUBES = 100_000_000  # that an MR is resampled to
 
 
 def check_shape(path: Path, shape: Sequence[int], may_be_slice: bool = False) -> None:
@@ -52,4 +54,22 @@ def check_affine(path: Path, shape: Sequence[int], affine: np.ndarray) -> None:
         raise Refusal(
             f"{path} is too large: it spans {extent:.0f} mm, and the limit is {MAX_EXTENT_MM:.0f} mm. "
             "Check the voxel size in its header."
+        )
+
+
+def check_body_size(widths_mm: Sequence[float]) -> None:
+    """Refuse a body that no scanner holds. At a model's own voxel size, it would take gigabytes."""
+    if max(widths_mm) > MAX_BODY_MM:
+        raise Refusal(
+            f"The body is too large: {widths_mm[0]:.0f} mm wide and {widths_mm[1]:.0f} mm deep, and the limit is "
+            f"{MAX_BODY_MM:.0f} mm. Check the voxel size in the scan's header."
+        )
+
+
+def check_resampled(shape: Sequence[int], spacing_mm: float, limit: int = MAX_VOXELS) -> None:
+    """Refuse a grid that a network is to run on, before it is made."""
+    if math.prod(map(int, shape)) > limit:
+        raise Refusal(
+            f"The body is too large: at the model's {spacing_mm:g} mm it needs {'×'.join(map(str, shape))} voxels, "
+            f"and the limit is {limit:,}. Check the voxel size in the scan's header, or crop the scan."
         )

@@ -14,7 +14,7 @@ from synthct.errors import Refusal
 from synthct.geometry import Scan, is_sheared, same_positions
 from synthct.io.limits import check_affine, check_shape
 
-MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the three lowest bits of xyzt_units: metres and microns
 
 
 def read(path: Path, may_be_slice: bool = False) -> Scan:
@@ -64,7 +64,7 @@ def _affine(path: Path, header: nib.Nifti1Header, shape: tuple[int, ...]) -> np.
             "Set both to the true geometry, or set the code of the wrong one to 0."
         )
     affine = np.array(qform if sform is None else sform, dtype=np.float64)
-    affine[:3] *= MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
+    affine[:3] *= MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
     return affine
 
 

@@ -1,6 +1,7 @@
 """The one way in, whatever the format, and the way out into one file. A DICOM series needs ``SaveScand``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,10 @@ from synthct.dicom.origin import Origin
 from synthct.errors import Refusal
 from synthct.files import written_whole
 from synthct.geometry import Scan, on_same_voxels, resample_mask
-from synthct.io import itk, nifti
+from synthct.io import itk, itk_headers, nifti
 from synthct.io.formats import DICOM, NIFTI, file_format, input_format
 
-SIMULATED = "simulated by synthct"
+SIMULATED, SYNTHETIC = "simulated by synthct", "synthetic CT by synthct"  # notes in the headers of our files
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Located:
 
     origin: Origin | None
     read: Callable[[], Scan]
+    is_synthetic: bool  # a synthetic CT that synthct made
 
 
 def locate_scan(path: Path, series: str | None = None, option: str = "--series", may_be_slice: bool = False) -> Located:
@@ -34,9 +36,11 @@ def locate_scan(path: Path, series: str | None = None, option: str = "--series",
     """
     if (kind := input_format(path)) == DICOM:
         stack, origin = reader.locate(path, series, option)
-        return Located(origin, partial(reader.read, path, stack, origin))
+        return Located(origin, partial(reader.read, path, stack, origin), origin.is_synthetic)
     check_scan(path, series, option)
-    return Located(None, partial((nifti if kind in NIFTI else itk).read, path, may_be_slice))
+    return Located(
+        None, partial((nifti if kind in NIFTI else itk).read, path, may_be_slice), read_note(path) == SYNTHETIC
+    )
 
 
 def check_scan(path: Path, series: str | None = None, option: str = "--series") -> None:
@@ -52,18 +56,26 @@ def read_scan(path: Path, series: str | None = None, may_be_slice: bool = False)
     return locate_scan(path, series, may_be_slice=may_be_slice).read()
 
 
-def write_scan(path: Path, scan: Scan, is_simulated: bool = False) -> None:
-    """Write a scan whole or not at all. Its header holds the geometry, and in NIfTI whether it is simulated."""
+def write_scan(path: Path, scan: Scan, note: str = "") -> None:
+    """Write a scan whole or not at all. Its header holds the geometry and the note, and nothing else."""
+    with staged_scan(path, scan, note):
+        pass
+
+
+@contextmanager
+def staged_scan(path: Path, scan: Scan, note: str = "") -> Iterator[None]:
+    """The same, but the file appears only once the block has ended well."""
     suffix = file_format(path)
     with written_whole(path, f"partial{suffix}") as staged:
-        if suffix in NIFTI:
-            nifti.write(staged, scan, SIMULATED * is_simulated)
-        else:
-            itk.write(staged, scan)
+        (nifti if suffix in NIFTI else itk).write(staged, scan, note)
+        yield
 
 
-def says_simulated(path: Path) -> bool:
-    return input_format(path) in NIFTI and nifti.read_note(path) == SIMULATED
+def read_note(path: Path) -> str:
+    """What ``write_scan`` noted in a file. DICOM has none."""
+    if (kind := input_format(path)) == DICOM:
+        return ""
+    return nifti.read_note(path) if kind in NIFTI else itk_headers.read_fields(path).get(itk_headers.NOTE, "")
 
 
 def read_mask(path: Path, like: Scan) -> np.ndarray:

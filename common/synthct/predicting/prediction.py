@@ -14,7 +14,7 @@ from synthct.io.destinations import check_destination, report_path
 from synthct.io.formats import DICOM, WRITABLE, input_format, output_format, scan_stem, scan_suffix
 from synthct.predicting.predictor import Step
 from synthct.predicting.receipts import Receipt
-from synthct.qa import FAIL, UNCHECKED
+from synthct.qa import EARLIER_FILE, FAIL, PAGE_FILE, UNCHECKED
 from synthct.transforms.save import SaveScand
 from synthct.transforms.tensors import Data
 
@@ -83,9 +83,11 @@ class Prediction:
             names = self._names(failed)
             raise FailedCheck(f"{len(failed)} of {len(work)} cases failed QA, and must not be used: {names}.")
         if failed:
-            withheld = " No DICOM series is written." * (output_format(failed[0]) == DICOM)
+            report = report_path(failed[0])
+            withheld = "No DICOM series is" if output_format(failed[0]) == DICOM else f"{failed[0].name} is not"
+            earlier = f" The earlier result is in {report / EARLIER_FILE}." if (report / EARLIER_FILE).exists() else ""
             raise FailedCheck(
-                f"The result failed QA, and must not be used.{withheld} See {report_path(failed[0]) / 'report.html'}."
+                f"The result failed QA, and must not be used. {withheld} written.{earlier} See {report / PAGE_FILE}."
             )
 
     def make(self, scan: Path, output: Path | None = None) -> Data:
@@ -115,10 +117,12 @@ class Prediction:
 
     def _case(self, inputs: Data, output: Path, receipt: Receipt | None) -> str:
         result = self._made(inputs | {"output": output})
+        verdict = result["qa"].verdict if "qa" in result else UNCHECKED
+        if verdict == FAIL:  # told now, whatever becomes of the writing
+            logger.warning("QA: FAIL. Writing the report.")
         if receipt:
             receipt.write()
         result = self.saving(result | {"overwrite": bool(receipt and receipt.may_replace)})
-        verdict = result["qa"].verdict if "qa" in result else UNCHECKED
         if receipt:
             receipt.write(verdict, result["output"])
         self._tell(result)
@@ -145,7 +149,7 @@ class Prediction:
             print(f"TRUNCATED: {truncation}. What was not seen is air, and 0 in {result['view_file']}.", flush=True)
             logger.warning(f"The synthetic CT is truncated, so dose through the missing part is wrong.{remedy}")
         if "qa" in result:
-            print(result["qa"], f"Report: {result['report_dir'] / 'report.html'}", sep="\n", flush=True)
+            print(result["qa"], f"Report: {result['report_dir'] / PAGE_FILE}", sep="\n", flush=True)
         else:
             logger.info("The result is unchecked.")
 

@@ -1,24 +1,23 @@
 """Whether a synthetic CT shows its source's anatomy, in the same place."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import ndimage
 
 from synthct.anatomy.masks import widened
-from synthct.anatomy.pairs import moved_gas
-from synthct.geometry import Scan
-from synthct.qa import FAIL, PASS, REVIEW, Finding
+from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding
 from synthct.qa.edges import edge_agreement
 from synthct.qa.images import Images
 from synthct.qa.left_out import check_left_out
+from synthct.qa.skin import check_skin
+from synthct.qa.spots import Spot, finding_of, spots_in
 
 LEAST_DICE, MOST_STRAY_SHARE, STRAY_MM = 0.85, 0.01, 4.0
 FAINT_SIGNAL = 0.2
 LEAST_AGREEMENT, LOW_AGREEMENT, OWN_AGREEMENT = 0.09, 0.15, 0.28
 LEAST_IN_A_HEAD = 0.25  # any two skulls are somewhat alike
 MIRROR_GAIN, SHIFT_GAIN = 1.1, 0.03
-LEAST_INNER_ML, MOST_GAS_ML = 2.0, 10.0
+LEAST_INNER_ML, LEAST_LUMP_ML = 2.0, 3.0
 MIRRORS = ("left and right", "front and back", "head and feet")
 
 
@@ -34,8 +33,10 @@ def check_outline(images: Images) -> Iterator[Finding]:
         yield Finding("outline", FAIL, f"The outline is not the source's: {told}.", figures)
     elif (missing | added).sum() > MOST_STRAY_SHARE * body.sum():
         yield Finding("outline", REVIEW, f"The outline differs from the source's: {told}.", figures)
-    else:
-        yield Finding("outline", PASS, f"The outline is the source's (Dice {dice:.3f}).", figures)
+    elif lumps := _lumps(images, missing, added):
+        yield finding_of(images, "outline", lumps, "")
+    else:  # which proves nothing of our own results, since they are cut to that outline
+        yield check_skin(images)
 
     if (beyond := float((~images.covered)[images.outline].mean())) > MOST_STRAY_SHARE:
         text = f"{beyond:.0%} of the source's body lies beyond the image's edges."
@@ -45,9 +46,22 @@ def check_outline(images: Images) -> Iterator[Finding]:
         text = (
             f"{share:.0%} of the body lies outside the mask and is not checked. {images.ml(air):.0f} ml of that is air."
         )
-        yield Finding("mask", REVIEW if air.sum() > MOST_STRAY_SHARE * body.sum() else PASS, text, {"share": share})
+        yield Finding(
+            "mask", REVIEW if air.sum() > MOST_STRAY_SHARE * body.sum() else NOT_CHECKED, text, {"share": share}
+        )
     if images.modality == "cbct":
         yield check_left_out(images)
+
+
+def _lumps(images: Images, missing: np.ndarray, added: np.ndarray) -> list[Spot]:
+    """Both masks begin some way from the skin, and so hold less than all of a lump."""
+    added = added & (images.sct > -500)
+    if images.modality == "cbct":  # a couch that the source shows too is no fault
+        added &= images.source < -500
+    return [
+        *spots_in(images, missing, "tissue is missing", LEAST_LUMP_ML),
+        *spots_in(images, added, "tissue is added", LEAST_LUMP_ML),
+    ]
 
 
 def check_structure(images: Images, most_shift_mm: float, is_rigid: bool) -> Iterator[Finding]:
@@ -81,7 +95,8 @@ def check_structure(images: Images, most_shift_mm: float, is_rigid: bool) -> Ite
             f"The inner structure is the source's (agreement {found.best:.2f}), {shift_mm:.1f} mm off.",
         )
     yield Finding("structure", verdict, text, figures)
-    yield from _check_signal(images) if images.modality == "mr" else _check_gas(images)
+    if images.modality == "mr":
+        yield from _check_signal(images)
 
 
 def _check_signal(images: Images) -> Iterator[Finding]:
@@ -99,10 +114,6 @@ def _check_signal(images: Images) -> Iterator[Finding]:
         )
 
 
-def _check_gas(images: Images) -> Iterator[Finding]:
-    source = Scan(images.source, images.affine)
-    differs = moved_gas(source, images.sct, images.outline, 0) & images.inner
-    differs &= np.abs(images.source - images.sct) > 300
-    ml = images.ml(ndimage.binary_opening(differs, np.ones((3, 3, 1))))
-    text = f"{ml:.0f} ml is gas in one of the source and the synthetic CT, and tissue in the other."
-    yield Finding("gas", REVIEW if ml > MOST_GAS_ML else PASS, text, {"ml": ml})
+def is_same_day(structure: Sequence[Finding]) -> bool:
+    """Whether the image agrees with the scan as one does that was made from it."""
+    return structure[0].figures.get("agreement", 0) > OWN_AGREEMENT

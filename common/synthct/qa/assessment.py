@@ -1,29 +1,35 @@
 """All the checks of one synthetic CT, and their report."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from synthct import qa
-from synthct.anatomy.tissues import METAL_HU
 from synthct.dicom.origin import Origin
 from synthct.geometry import Scan
+from synthct.io.formats import DICOM
 from synthct.io.scans import write_scan
-from synthct.qa import PASS, REVIEW, Finding, anatomy, domain, numbers
+from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding, anatomy, domain, head, numbers, regions
 from synthct.qa.images import Images
+from synthct.qa.layers import view_of
+from synthct.qa.metal import check_metal
 from synthct.qa.planning import check_planning_ct
 from synthct.report.files import made_with, write_report
 from synthct.report.radiographs import as_png, radiographs
-from synthct.report.viewer import Layer, viewer
-from synthct.slabs import slabs
 from synthct.tolerances import Tolerances
 from synthct.transforms.tensors import Data, as_scan
 
 MOST_UNCERTAINTY_HU = 80
-IDENTITY = ("PatientName", "PatientID", "PatientBirthDate", "StudyDate", "StudyDescription", "SeriesNumber")
+IDENTITY = {
+    "PatientName": "name",
+    "PatientID": "patient ID",
+    "PatientBirthDate": "date of birth",
+    "StudyDate": "date of the scan",
+    "StudyDescription": "study",
+    "SeriesNumber": "series",
+}
 
 
 @dataclass(frozen=True)
@@ -43,15 +49,26 @@ class Assessment:
         return qa.worst(self.findings)
 
     def __str__(self) -> str:
-        lines = (f"  {one.verdict}: {one.text}" for one in qa.concerns(self.findings))
+        lines = [f"  {one.verdict}: {one.text}" for one in qa.concerns(self.findings)]
+        if names := qa.not_checked(self.findings):
+            lines.append(f"  {NOT_CHECKED}: {', '.join(names)}")
         return "\n".join([f"QA: {self.verdict.upper()}", *lines])
 
-    def write(self, folder: Path, settings: Mapping[str, Any], names_patient: bool, acceptance: str = "") -> None:
+    def write(
+        self,
+        folder: Path,
+        settings: Mapping[str, Any],
+        names_patient: bool,
+        acceptance: str = "",
+        result_format: str | None = None,
+    ) -> None:
         """The patient is named only on request, since a result that is a plain file names nobody."""
         images, known = self.images, self.origin.attributes if self.origin and names_patient else {}
         content = {
             "verdict": self.verdict,
             "reasons": qa.reasons(self.findings),
+            "not_checked": qa.not_checked(self.findings),
+            "result_format": result_format,
             "patient": {name: known[name] for name in IDENTITY if name in known},
             "modality": images.modality,
             "body_part": self.part,
@@ -66,29 +83,21 @@ class Assessment:
             rows += [(one.check, one.verdict, one.text, *figure) for figure in figures or [("", "")]]
         if images.uncertainty is not None:
             write_scan(folder / qa.UNCERTAINTY_FILE, Scan(images.uncertainty, images.affine))
-        view = viewer(self._layers(), images.outline, images.spacing_mm)
+        places = [place for one in qa.concerns(self.findings) for place in one.places]
         shadows = radiographs(self.sct) if images.modality == "mr" else {}
         pictures = {title: as_png(picture) for title, picture in shadows.items()}
-        write_report(folder, "check.html", content, rows, view=view, radiographs=pictures)
+        facts = {label: _in_words(name, known[name]) for name, label in IDENTITY.items() if name in known}
+        facts["source"] = images.modality.upper()
+        if result_format:
+            facts["result"] = "a DICOM series" if result_format == DICOM else f"a {result_format} file"
+        shown = {"view": view_of(images, self.sct, places), "places": list(map(str, places)), "radiographs": pictures}
+        write_report(folder, "check.html", content, rows, facts=facts, **shown)
 
-    def _layers(self) -> list[Layer]:
-        images, is_mr = self.images, self.images.modality == "mr"
-        layers = [
-            Layer(images.modality.upper(), images.source, "mr" if is_mr else "hu"),
-            Layer("Synthetic CT", images.sct),
-        ]
-        if not is_mr:
-            layers.append(
-                Layer("Synthetic CT − CBCT", (images.sct - images.source.clip(-1024)) * images.seen, "difference")
-            )
-        if images.planning is not None:
-            layers.append(Layer("Planning CT", np.nan_to_num(images.planning, nan=-1024)))
-            layers.append(
-                Layer("Synthetic CT − planning CT", np.nan_to_num(images.sct - images.planning), "difference")
-            )
-        if images.uncertainty is not None:
-            layers.append(Layer("Uncertainty", images.uncertainty, "uncertainty"))
-        return layers
+
+def _in_words(keyword: str, text: str) -> str:
+    if keyword.endswith("Date"):
+        return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+    return text.strip("^").replace("^", ", ", 1).replace("^", " ") if keyword == "PatientName" else text
 
 
 def assess(
@@ -103,18 +112,28 @@ def assess(
     part, sct = domain.body_part(images), as_scan(data["pred"])
     if fault := numbers.check_scale(images):
         return Assessment(images, sct, [*known, fault], part, origin, models, tolerances)
-    metal = sum(int((sct.values[..., slab] >= METAL_HU).sum()) for slab in slabs(sct.values.shape))
-    findings = [
-        *known,
-        *anatomy.check_outline(images),
-        *anatomy.check_structure(images, tolerances.shift_mm, is_rigid=part == domain.HEAD),
-        *numbers.check_tissues(images),
+    structure = list(anatomy.check_structure(images, tolerances.shift_mm, is_rigid=part == domain.HEAD))
+    findings = [*known, *anatomy.check_outline(images), *structure]
+    if qa.worst(findings) == FAIL:
+        findings.append(
+            Finding("local faults", NOT_CHECKED, "They are not looked for in an image that does not fit its source.")
+        )
+    elif modality == "cbct":
+        findings += regions.check_regions(images, anatomy.is_same_day(structure))
+    else:
+        findings += head.check_head(images) if part == domain.HEAD else [head.NO_HEAD]
+    findings += [
+        *numbers.check_tissues(images, part == domain.HEAD),
         *numbers.check_slices(images),
-        *numbers.check_metal(images, max(metal * sct.spacing_mm.prod() / 1000, data["metal_ml"])),
+        check_metal(images),
         *domain.check_scan(images, origin, data["truncation"], data.get("completion", "")),
         *check_planning_ct(images, tolerances.changed_path_mm),
     ]
     own_spacing = as_scan(data["outline"]).oriented(contiguous=False).spacing_mm
+    if not models:
+        findings.append(
+            Finding("model", NOT_CHECKED, "No model is named, so it is not known whether it suits this scan.")
+        )
     for model in models:
         findings += [one for one in domain.check_model_fits(images, part, own_spacing, model) if one not in findings]
     if images.uncertainty is not None and images.body.any():

@@ -9,17 +9,22 @@ from scipy import ndimage
 
 from synthct.anatomy.masks import widened
 from synthct.dicom.origin import Origin
-from synthct.qa import FAIL, PASS, REVIEW, Finding
+from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding
 from synthct.qa.images import Images
 from synthct.training.traces import intensities
 
-HEAD, TRUNK, LIMB = "head", "trunk", "limb"
+HEAD, TRUNK, LIMB = "head", "trunk", "limb"  # what a scan is told to show
+NECK, THORAX, BELLY = "neck", "thorax", "abdomen or pelvis"  # and what else a model may be for
 WORDS = {
-    HEAD: r"head|brain|skull|crani|\bh ?& ?n\b",
-    TRUNK: r"neck|thora|chest|lung|breast|abdom|liver|pancrea|pelvi|prostat|trunk",
+    HEAD: r"head|brain|skull|crani|\bh ?&? ?n\b",
+    NECK: r"neck|\bh ?&? ?n\b",
+    THORAX: r"thora|chest|lung|breast|trunk",
+    BELLY: r"abdom|liver|pancrea|pelvi|prostat|trunk",
     LIMB: r"limb|extremit|\b(leg|arm|thigh|knee)s?\b",
 }
 WIDEST_HEAD_MM, LEAST_SKULL_MM = 235.0, 30.0
+WIDEST_NECK_MM = 170.0
+FEW_LUNG, MUCH_LUNG = 0.01, 0.25  # shares of the body
 THICKEST_SLICE_MM, SHORTEST_MM = 7.0, 20.0
 
 
@@ -29,12 +34,16 @@ def body_part(images: Images) -> str:
     slices = np.flatnonzero(images.outline.sum(axis=(0, 1)) * spacing[:2].prod() > 3000)
     step = max(1, len(slices) // 40)
     for k in slices[::step]:
-        body = images.outline[..., k]
-        widths.append(max(np.ptp(np.flatnonzero(body.any(axis=1 - axis))) * spacing[axis] for axis in (0, 1)))
+        widths.append(_width_mm(images, k))
         heads.append(widths[-1] < WIDEST_HEAD_MM and _has_skull(images, k))
     if heads and (np.mean(heads) > 0.5 or sum(heads) * step * spacing[2] >= LEAST_SKULL_MM):
         return HEAD
     return TRUNK if widths and np.median(widths) > WIDEST_HEAD_MM - 15 else LIMB
+
+
+def _width_mm(images: Images, index: int) -> float:
+    body = images.outline[..., index]
+    return float(max(np.ptp(np.flatnonzero(body.any(axis=1 - axis))) * images.spacing_mm[axis] for axis in (0, 1)))
 
 
 def _has_skull(images: Images, index: int) -> bool:
@@ -57,18 +66,10 @@ def check_model_fits(
     images: Images, part: str, own_spacing_mm: np.ndarray, model: Mapping[str, Any]
 ) -> Iterator[Finding]:
     """``model`` is a ``model.json``."""
-    anatomy, slicing = str(model["anatomy"]), model["slicing"]
-    known = {name for name, words in WORDS.items() if re.search(words, anatomy, re.IGNORECASE)}
-    shown = {HEAD: "a head", TRUNK: "a trunk", LIMB: "a limb, a neck or a phantom"}[part]
+    slicing = model["slicing"]
     if model.get("faults"):
         yield Finding("model", FAIL, f"The model failed its own validation: {'; '.join(model['faults'])}.")
-    if not known:
-        yield Finding("anatomy", PASS, f"The scan looks like {shown}. The model does not say what it is for.")
-    elif part in known:
-        yield Finding("anatomy", PASS, f"The scan looks like {shown}, as in the model's training.")
-    else:  # a thin trunk can pass for a limb, and two legs for a trunk
-        verdict = FAIL if known == {HEAD} or part == HEAD else REVIEW
-        yield Finding("anatomy", verdict, f"The scan looks like {shown}, and the model is for: {anatomy}.")
+    yield _check_body_part(images, part, str(model["anatomy"]))
 
     sides = np.sort(own_spacing_mm)
     # A model that corrects the scan's own voxels needs less of their detail than one that redraws them.
@@ -85,6 +86,29 @@ def check_model_fits(
         text = f"The scan's intensities lie {'within' if is_like else 'outside'} those of the model's training."
         figures = dict(zip(("lower_quartile", "median", "upper_quartile"), quartiles.tolist(), strict=True))
         yield Finding("intensities", PASS if is_like else REVIEW, text, figures)
+    else:
+        yield Finding("intensities", NOT_CHECKED, "The model does not say which intensities it was trained on.")
+
+
+def _check_body_part(images: Images, part: str, anatomy: str) -> Finding:
+    known = {name for name, words in WORDS.items() if re.search(words, anatomy, re.IGNORECASE)}
+    shown = {HEAD: "a head", TRUNK: "a trunk", LIMB: "a limb, a neck or a phantom"}[part]
+    if not known:
+        return Finding("anatomy", NOT_CHECKED, f"The scan looks like {shown}. The model does not say what it is for.")
+    possible = {HEAD: {HEAD, NECK}, TRUNK: {THORAX, BELLY}, LIMB: {LIMB}}[part]
+    filled = np.flatnonzero(images.body.any(axis=(0, 1)))
+    if part != HEAD and filled.size and _width_mm(images, filled[int(0.85 * len(filled))]) < WIDEST_NECK_MM:
+        possible.add(NECK)
+    if part == TRUNK and images.modality == "cbct" and images.inner.any():
+        lung = float((images.sct[images.inner] < -500).mean())
+        if not FEW_LUNG < lung < MUCH_LUNG:
+            possible.remove(THORAX if lung <= FEW_LUNG else BELLY)
+            shown = "an abdomen or a pelvis" if lung <= FEW_LUNG else "a thorax"
+    if possible & known:
+        return Finding("anatomy", PASS, f"The scan looks like {shown}, and the model is for: {anatomy}.")
+    # A thin trunk can pass for a limb, and two legs for a trunk.
+    verdict = FAIL if known <= {HEAD, NECK} or part == HEAD else REVIEW
+    return Finding("anatomy", verdict, f"The scan looks like {shown}, and the model is for: {anatomy}.")
 
 
 def check_scan(images: Images, origin: Origin | None, truncation: str, completion: str) -> Iterator[Finding]:
@@ -102,13 +126,13 @@ def check_scan(images: Images, origin: Origin | None, truncation: str, completio
     if (length_mm := images.outline.any(axis=(0, 1)).sum() * images.spacing_mm[2]) < SHORTEST_MM:
         yield Finding("length", REVIEW, f"The scan is only {length_mm:.0f} mm long.", {"mm": length_mm})
     if images.modality == "mr":
-        marks = set(origin.attributes.get("ImageType", "").upper().split("\\")) if origin else set()
-        if "DIS3D" in marks:
-            yield Finding("distortion", PASS, "The MR is corrected for distortion in 3D.")
-        elif marks & {"DIS2D", "ND"}:
-            how = "only within its slices" if "DIS2D" in marks else "not at all"
-            yield Finding(
-                "distortion", REVIEW, f"The MR's distortion is corrected {how}, so its edges may be millimetres off."
-            )
-        else:
-            yield Finding("distortion", PASS, "The MR does not say if its distortion is corrected. Check the protocol.")
+        yield _check_distortion(set(origin.marks if origin else ()))
+
+
+def _check_distortion(marks: set[str]) -> Finding:
+    if "DIS3D" in marks and "DISTORTED" not in marks:
+        return Finding("distortion", PASS, "The MR is corrected for distortion in 3D.")
+    if marks & {"DIS2D", "ND", "DISTORTED"}:
+        how = "corrected only within its slices" if "DIS2D" in marks else "not corrected"
+        return Finding("distortion", REVIEW, f"The MR's distortion is {how}, so its edges may be millimetres off.")
+    return Finding("distortion", NOT_CHECKED, "The MR does not say if its distortion is corrected. Check the protocol.")

@@ -13,7 +13,8 @@ from synthct.anatomy.completion import Voxel
 from synthct.anatomy.masks import widened
 from synthct.anatomy.mr import filled, measured, top_signal
 from synthct.errors import Refusal
-from synthct.geometry import Scan
+from synthct.geometry import LPS_TO_RAS, Scan
+from synthct.qa import Place
 from synthct.qa.grid import Coarse
 from synthct.transforms.register import Region
 from synthct.transforms.tensors import Data, as_scan
@@ -28,6 +29,7 @@ class Images:
 
     Attributes:
         source: The CBCT in HU, or the MR with its body's brightest at about 1.
+        picture: The source on its own voxels, as the viewer's levels.
         outline: The body in the source.
         seen: Where the source was measured.
         covered: What the synthetic CT's own grid reaches.
@@ -38,6 +40,7 @@ class Images:
     modality: str
     affine: np.ndarray
     source: np.ndarray
+    picture: Scan
     sct: np.ndarray
     outline: np.ndarray
     seen: np.ndarray
@@ -71,7 +74,8 @@ class Images:
             spread = warp(as_scan(data["uncertainty"]), grid.affine, grid.shape, 0).values
             uncertainty = ndimage.gaussian_filter(spread, 2 / spacing) * (mask & seen)
         sct = grid.means(made, OUTSIDE_HU)
-        return cls(modality, grid.affine, source, sct, outline, seen, covered, judged, planning, uncertainty)
+        picture = as_scan(data["picture"])
+        return cls(modality, grid.affine, source, picture, sct, outline, seen, covered, judged, planning, uncertainty)
 
     @property
     def spacing_mm(self) -> np.ndarray:
@@ -79,6 +83,13 @@ class Images:
 
     def ml(self, mask: np.ndarray) -> float:
         return float(mask.sum() * self.spacing_mm.prod() / 1000)
+
+    def smoothed(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
+        return np.asarray(ndimage.gaussian_filter(values, sigma_mm / self.spacing_mm, mode="nearest", truncate=3))
+
+    def place(self, what: str, size: str, centre: np.ndarray, radius_mm: float) -> Place:
+        """``centre`` is in voxels."""
+        return Place(what, size, tuple((LPS_TO_RAS @ self.affine @ (*centre, 1))[:3].tolist()), float(radius_mm))
 
     @functools.cached_property
     def body(self) -> np.ndarray:

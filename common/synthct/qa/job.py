@@ -16,10 +16,10 @@ from synthct.devices import respect_cpu_quota
 from synthct.dicom.origin import Origin
 from synthct.errors import FailedCheck, Refusal, plain_errors
 from synthct.files import check_output, csv_text, written_whole
-from synthct.io.destinations import check_report, clear_report
+from synthct.io.destinations import check_report
 from synthct.io.scans import locate_scan
 from synthct.qa import FAIL, Finding, reasons
-from synthct.qa.assessment import Assessment, assess
+from synthct.qa.assessment import IDENTITY, Assessment, assess
 from synthct.tolerances import Tolerances
 from synthct.transforms.load import locate
 from synthct.transforms.reading import source_reading
@@ -54,7 +54,7 @@ class Check:
         found = find_synthetic(sct, cases)
         check_output(folder / "summary.csv", self.overwrite)
         for name in found:
-            check_report(folder / name, self.overwrite)
+            check_report(folder / name, "check", self.overwrite)
         rows = []
         for case in cases:
             source = case.files.get(self.modality or "cbct") or case.files["mr"]
@@ -68,10 +68,15 @@ class Check:
                 rows.append([case.name, "refused" if case.name in found else "missing", str(refusal)])
         with written_whole(folder / "summary.csv") as staged:
             staged.write_text(csv_text([["case", "verdict", "reasons"], *rows]), encoding="utf-8-sig")
-        for verdict, error, told in (("refused", Refusal, "could not be read"), (FAIL, FailedCheck, "failed")):
+        outcomes = (
+            ("refused", Refusal, "could not be read"),
+            (FAIL, FailedCheck, "failed"),
+            ("missing", Refusal, "have no synthetic CT"),
+        )
+        for verdict, error, told in outcomes:
             if names := [name for name, own, _ in rows if own == verdict]:
                 raise error(
-                    f"{len(names)} of {len(found)} cases {told}: {', '.join(names)}. See {folder / 'summary.csv'}."
+                    f"{len(names)} of {len(cases)} cases {told}: {', '.join(names)}. See {folder / 'summary.csv'}."
                 )
 
     def _told(self, inputs: Data, folder: Path) -> Assessment:
@@ -93,7 +98,6 @@ class Check:
         fitting = [model for model in self.models if model["modality"] == modality]
         assessment = assess(data, modality, fitting, self.tolerances, self._mismatches(modality) + known)
         if folder:
-            clear_report(folder)
             settings = {"mask": "mask" in inputs, "air_value": self.air_value, "registration": data.get("registration")}
             assessment.write(folder, settings, names_patient=is_dicom)
         return assessment
@@ -112,7 +116,8 @@ def read_sct(inputs: Data, source: Origin | None) -> tuple[MetaTensor, list[Find
     if own and own.modality != "CT":
         faults.append("The synthetic CT is an MR, by its header.")
     if own and source and (differences := own.differences_from(source)):
-        faults.append(f"It is another patient's than the source: the {' and '.join(differences)} differ.")
+        words = " and ".join(IDENTITY[keyword] for keyword in differences)
+        faults.append(f"It is another patient's than the source: they differ in {words}.")
     if count := int((~np.isfinite(scan.values)).sum()):
         faults.append(f"{count} voxels are not numbers (NaN or infinite).")
     return as_tensor(scan), [Finding("file", FAIL, text) for text in faults], own is not None

@@ -10,8 +10,9 @@ from synthct.anatomy.beside import FAINT, Kind, Surroundings, nearest_skin
 from synthct.anatomy.density import Brightness
 from synthct.anatomy.masks import TOUCHING, stretched, widened, with_neighbours
 from synthct.geometry import LPS_TO_RAS, Scan, bounding_box
-from synthct.qa import PASS, REVIEW, Finding
+from synthct.qa import PASS, REVIEW, Finding, Place
 from synthct.qa.images import Images
+from synthct.qa.spots import MOST_NAMED
 
 LEAST_NAMED_ML, MOST_PASSED_ML = 0.5, 2.0
 TISSUE_HU = -500
@@ -47,6 +48,16 @@ class Thing:
         gap = f"about {self.gap_mm:.0f} mm from the skin" if self.gap_mm >= 3 else "within 3 mm of the skin"
         x, y, z = (round(float(mm)) for mm in self.centre_mm)
         return f"{self.ml:.{int(self.ml < 10)}f} ml, {self.side}, {gap}, centred at x {x}, y {y}, z {z} mm"
+
+    @property
+    def place(self) -> Place:
+        radius_mm = (750 * self.ml / np.pi) ** (1 / 3)
+        return Place(
+            "a dense object is left out",
+            f"{self.ml:.{int(self.ml < 10)}f} ml",
+            tuple(self.centre_mm.tolist()),
+            radius_mm,
+        )
 
     def figures(self, name: str) -> dict[str, float]:
         values = (self.ml, *self.centre_mm.tolist(), self.gap_mm)
@@ -90,7 +101,7 @@ def check_left_out(images: Images) -> Finding:
     text = f"Left out beside the body: {'; '.join(f'{name} ({thing})' for _, name, thing in named)}."
     if sum(thing.ml for thing in others) > MOST_PASSED_ML:
         advice = "Such an object may be bolus or a limb. See the difference map, and whether a beam crosses it."
-        return Finding("left out", REVIEW, f"{text} {advice}", figures)
+        return Finding("left out", REVIEW, f"{text} {advice}", figures, [thing.place for thing in others[:MOST_NAMED]])
     return Finding("left out", PASS, text, figures)
 
 

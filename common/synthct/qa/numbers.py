@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from synthct.anatomy.masks import widened
-from synthct.qa import FAIL, PASS, REVIEW, Finding
+from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding
 from synthct.qa.images import Images
 
 EVEN_HU_PER_MM, FEWEST_VOXELS = 12.0, 30
@@ -14,7 +14,8 @@ AIR_HU, PADDING_HU = (-1060, -950, -850), -1300
 # The 5th and 90th percentile of even tissue: fat or brain, and muscle, brain or an organ with contrast agent.
 LOWEST_FAT_HU, LOW_FAT_HU, LOWEST_SOFT_HU = -165, -140, -25
 HIGHEST_LOW_HU, NO_FAT_HU, HIGH_SOFT_HU, HIGHEST_SOFT_HU = 70, -45, 105, 200
-LEAST_BONE_SHARE, LEAST_METAL_ML = 0.003, 0.05
+HIGH_FAT_HU, HIGH_MUSCLE_HU, HIGH_BRAIN_HU = -65, 75, 65
+LEAST_BONE_SHARE = 0.003
 MOST_FLAT_SHARE, LEAST_FILLED_SHARE = 0.7, 0.3  # of the body in a slice
 JUMP_HU, WIDE_JUMP_HU, SMALLEST_SLICE_MM2 = 25, 70, 1500
 
@@ -31,7 +32,7 @@ def check_scale(images: Images) -> Finding | None:
     return None
 
 
-def check_tissues(images: Images) -> Iterator[Finding]:
+def check_tissues(images: Images, is_head: bool) -> Iterator[Finding]:
     hu, spacing = images.sct, images.spacing_mm
     outside = ~widened(images.outline, 8, spacing) & (hu > PADDING_HU) & (images.seen | ~images.drawn)
     if outside.sum() > 0.05 * images.body.sum():
@@ -39,6 +40,8 @@ def check_tissues(images: Images) -> Iterator[Finding]:
         verdict = FAIL if not AIR_HU[0] <= air <= AIR_HU[2] else REVIEW if air > AIR_HU[1] else PASS
         text = f"Air around the body reads {air:z.0f} HU" + ", and should read about −1000" * (verdict != PASS)
         yield Finding("air", verdict, text + ".", {"hu": air})
+    else:
+        yield Finding("air", NOT_CHECKED, "Too little air is in view.")
 
     smooth = ndimage.gaussian_filter(hu, 2 / spacing, mode="nearest")
     slope = ndimage.morphological_gradient(smooth, (3, 3, 1)) / (2 * spacing[0])
@@ -46,6 +49,8 @@ def check_tissues(images: Images) -> Iterator[Finding]:
     if even.size < max(FEWEST_VOXELS, 0.02 * images.inner.sum()):
         if images.inner.sum() > 10 * FEWEST_VOXELS:
             yield Finding("soft tissue", FAIL, "Hardly any of the body has the HU of soft tissue.")
+        else:
+            yield Finding("soft tissue", NOT_CHECKED, "The scan shows too little of the body.")
         return
     low, middle, high = np.percentile(even, (5, 50, 90)).tolist()
     told, figures = f"{low:z.0f} to {high:z.0f} HU", {"low_hu": low, "median_hu": middle, "high_hu": high}
@@ -57,7 +62,9 @@ def check_tissues(images: Images) -> Iterator[Finding]:
     elif low > HIGHEST_LOW_HU or high > HIGHEST_SOFT_HU or (low > NO_FAT_HU and high > HIGH_SOFT_HU):
         verdict, text = FAIL, f"Fat and soft tissue read too high: {told}."
     else:
-        verdict = REVIEW if low < LOW_FAT_HU or high < 5 or high > HIGH_SOFT_HU + 40 else PASS
+        is_raised = low > HIGH_FAT_HU and high > HIGH_MUSCLE_HU
+        is_unusual = low < LOW_FAT_HU or high < 5 or high > HIGH_SOFT_HU + 40 or is_raised
+        verdict = REVIEW if is_unusual or (is_head and middle > HIGH_BRAIN_HU) else PASS
         text = f"Fat and soft tissue read {told}" + ", which is unusual" * (verdict == REVIEW) + "."
     yield Finding("soft tissue", verdict, text, figures)
 
@@ -69,15 +76,6 @@ def check_tissues(images: Images) -> Iterator[Finding]:
         verdict = PASS if 300 < dense < 2200 and share < 0.45 else REVIEW
         text = f"Bone is {share:.0%} of the body, and its densest tenth is over {dense:.0f} HU."
         yield Finding("bone", verdict, text, figures)
-
-
-def check_metal(images: Images, metal_ml: float) -> Iterator[Finding]:
-    if metal_ml > LEAST_METAL_ML:
-        text = f"{metal_ml:.1f} ml of the scan is as dense as metal. Do not trust the HU in it or its streaks."
-        yield Finding("metal", REVIEW, text, {"ml": metal_ml})
-    else:
-        text = "An MR does not show metal. Ask for implants." if images.modality == "mr" else "No metal was found."
-        yield Finding("metal", PASS, text, {"ml": metal_ml})
 
 
 def check_slices(images: Images) -> Iterator[Finding]:
@@ -109,6 +107,9 @@ def check_slices(images: Images) -> Iterator[Finding]:
         if (both := soft[..., k] & soft[..., k + 1]).sum() * pixel_mm2 > SMALLEST_SLICE_MM2:
             lower, upper = np.percentile((hu[..., k + 1] - hu[..., k])[both], (30, 70))
             jumps.append(float(max(lower, -upper, 0)))
+    if len(jumps) == 1:
+        yield Finding("jumps", NOT_CHECKED, "No two neighbouring slices share enough soft tissue.")
+        return
     verdict = FAIL if (jump := max(jumps)) > WIDE_JUMP_HU else REVIEW if jump > JUMP_HU else PASS
     text = (
         f"From one slice to the next, soft tissue {'changes' if verdict == PASS else 'jumps'} by up to {jump:.0f} HU."

@@ -8,7 +8,7 @@ from scipy import ndimage
 from synthct.anatomy.tissues import GAS_HU, TISSUES_HU, in_tissue
 from synthct.dose.paths import path_lengths_mm
 from synthct.dose.tables import STOPPING_POWER
-from synthct.qa import FAIL, PASS, REVIEW, Finding
+from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding
 from synthct.qa.images import Images
 
 LEAST_ML = 5.0
@@ -18,6 +18,7 @@ WRONG_HU, MOST_PATH_PERCENT = 70, 3.0
 
 def check_planning_ct(images: Images, most_change_mm: float) -> Iterator[Finding]:
     if images.planning is None:
+        yield Finding("planning CT", NOT_CHECKED, "No planning CT is given, so the HU are compared with none.")
         return
     compared = images.judged & np.isfinite(images.planning)
     plan = np.nan_to_num(images.planning, nan=-1000)

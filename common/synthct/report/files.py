@@ -14,7 +14,7 @@ import numpy as np
 
 from synthct import __version__
 from synthct.files import csv_text, written_whole
-from synthct.qa import REPORT_FILES
+from synthct.qa import PAGE_FILE, RECORD_FILE, TABLE_FILE
 
 FORMAT_VERSION = 1
 
@@ -46,9 +46,13 @@ def write_report(
     pages.filters["figure"] = figure
     content = _plain({"format_version": FORMAT_VERSION, **content})
     page = pages.get_template(template).render(**content, **pictures)
-    texts = (page, json.dumps(content, indent=2) + "\n", "\ufeff" + csv_text(rows))  # by that mark, Excel knows UTF-8
+    texts = {
+        PAGE_FILE: page,
+        TABLE_FILE: "\ufeff" + csv_text(rows),  # by that mark, Excel knows UTF-8
+        RECORD_FILE: json.dumps(content, indent=2) + "\n",  # it appears first, and tells whose the others are
+    }
     with ExitStack() as all_ready:
-        for name, text in zip(REPORT_FILES, texts, strict=True):
+        for name, text in texts.items():
             all_ready.enter_context(written_whole(folder / name)).write_text(text, encoding="utf-8")
 
 

@@ -14,10 +14,12 @@ from tqdm import tqdm
 
 from synthct.checks import check_given
 from synthct.cohort import Case, find_cases, find_synthetic, is_series
-from synthct.errors import CasesRefused, Refusal, plain_errors
+from synthct.errors import CasesRefused, FailedCheck, Refusal, plain_errors
 from synthct.files import check_output, csv_text, written_whole
+from synthct.io.destinations import written_result
 from synthct.io.formats import scan_stem
 from synthct.io.scans import read_counterpart, read_mask, read_scan
+from synthct.qa import FAILED_FILE
 from synthct.scoring.metrics import mae, score
 from synthct.scoring.profiles import DEFAULT_PROFILE, get_profile
 
@@ -81,6 +83,7 @@ class Evaluation:
                 scores, water_mae = score_files(sct, ct, mask, self.profile)
             rows[name] = {**scores, "water_mae": water_mae}
         summary = {"profile": self.profile, **_summarise(rows), "cases": rows, "cases_without_sct": unscored}
+        summary["cases_that_failed_qa"] = [name for name, (sct, *_) in files.items() if sct.name == FAILED_FILE]
 
         for path, text in zip(outputs, (_table(rows), _json(summary, indent=2) + "\n"), strict=False):
             with written_whole(path) as staged:
@@ -92,12 +95,14 @@ class Evaluation:
 
     def _case(self) -> tuple[Path, Path, Path | None]:
         """One synthetic CT's files. Its CT and mask may be named by their case's folder."""
+        if (sct := written_result(self.sct)) != self.sct:
+            logger.warning(f"{self.sct} failed QA, and lies at {sct}. That is scored.")
         if not self.ct.is_dir() or is_series(self.ct):
-            return self.sct, self.ct, self.mask
+            return sct, self.ct, self.mask
         cases = find_cases(self.ct, "ct")
         if len(cases) > 1:
             raise Refusal(f"{self.sct} is one scan, but {self.ct} holds {len(cases)} cases. Name one case.")
-        return self.sct, cases[0].files["ct"], self._masks(cases)[cases[0].name]
+        return sct, cases[0].files["ct"], self._masks(cases)[cases[0].name]
 
     def _cohort(self) -> tuple[dict[str, tuple[Path, Path, Path | None]], list[str]]:
         cases = {case.name: case for case in find_cases(self.ct, "ct")}
@@ -150,6 +155,9 @@ class CohortEvaluation:
                 raise Refusal(
                     f"{refusal} Nothing was scored. To score the others, add --prediction_dir {self.output_dir}."
                 ) from None
+            except FailedCheck:
+                by_leader(evaluation)
+                raise
         by_leader(evaluation)
 
 
@@ -181,6 +189,8 @@ def _prose(summary: dict[str, Any]) -> str:
         lines.append(f"{labels[metric]:<18}{summary[metric]:9.{digits}f}" + f" {sd:9.{digits}f}" * (count > 1))
     if unscored := summary["cases_without_sct"]:
         lines.append(f"Not scored, for lack of a synthetic CT ({len(unscored)}): {', '.join(unscored)}")
+    if failed := summary["cases_that_failed_qa"]:
+        lines.append(f"Scored, though they failed QA ({len(failed)}): {', '.join(failed)}")
     return "\n".join(lines)
 
 

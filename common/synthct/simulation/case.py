@@ -11,7 +11,7 @@ from synthct import __version__
 from synthct.errors import plain_errors
 from synthct.files import folder_written_whole, write_json
 from synthct.geometry import Scan, resample
-from synthct.io.scans import write_scan
+from synthct.io.scans import SIMULATED, write_scan
 from synthct.simulation import RECORD
 from synthct.simulation.acquisition import Acquisition, draw_acquisition
 from synthct.simulation.batches import side_by_side
@@ -73,7 +73,7 @@ def simulate_case(ct_path: Path, series: str | None, folder: Path, seed: int, se
     with folder_written_whole(folder, [path for path in folder.glob("*") if path.name not in OWN_FILES]) as staged:
         write_json(staged / RECORD, record | {"ct_fingerprint": ct.fingerprint, "acquisition": asdict(settings)})
         for role, values in volumes.items():
-            write_scan(staged / f"{role}.nii.gz", Scan(values, ct.affine), is_simulated=role == "cbct")
+            write_scan(staged / f"{role}.nii.gz", Scan(values, ct.affine), SIMULATED if role == "cbct" else "")
     print(folder)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from synthct.geometry import Scan
-from synthct.io.scans import write_scan
+from synthct.io.scans import SIMULATED, write_scan
 
 Point = tuple[float, float, float]
 
@@ -35,6 +35,7 @@ HEAD: dict[str, tuple[Point, Point, float, float]] = {
     "face's fat": ((0, -34, -48), (63, 60, 62), -80, 0.8),
     "neck": ((0, 22, -80), (50, 50, 110), 45, 0.42),
     "face": ((0, -33, -48), (58, 55, 57), 45, 0.42),
+    "spine": ((0, 34, -100), (12, 11, 48), 600, 0.15),
     "scalp": ((0, 0, 15), (76, 96, 74), -20, 0.75),
     "skull": ((0, 0, 15), (71, 91, 69), 1100, 0.06),
     "outer fluid": ((0, 0, 15), (64, 84, 62), 12, 0.25),
@@ -56,7 +57,7 @@ class Phantom:
     def write(self, folder: Path, suffix: str = ".nii.gz") -> Path:
         """Write it as a case."""
         for role, scan in vars(self).items():
-            write_scan(folder / f"{role}{suffix}", scan, is_simulated=True)
+            write_scan(folder / f"{role}{suffix}", scan, SIMULATED)
         return folder
 
 

@@ -10,7 +10,7 @@ from synthct.cohort import NOT_A_SCAN, ROLES, VISIT, find_cases, scans_below
 from synthct.errors import Refusal
 from synthct.files import sha256
 from synthct.io.formats import WRITABLE, scan_stem, scan_suffix
-from synthct.io.scans import locate_scan, read_scan, says_simulated
+from synthct.io.scans import SIMULATED, locate_scan, read_note, read_scan
 
 REGIONS = {"brain": "brain", "pelvis": "pelvis", "AB": "abdomen", "HN": "head and neck", "TH": "thorax"}
 WHICH_SLICE = re.compile(
@@ -46,7 +46,7 @@ class Source:
     def is_simulated(self) -> bool:
         image = self.files["image"]
         return self.needs_cbct or (
-            self.is_paired and ((image.parent / simulation.RECORD).is_file() or says_simulated(image))
+            self.is_paired and ((image.parent / simulation.RECORD).is_file() or read_note(image) == SIMULATED)
         )
 
     @property

@@ -21,6 +21,7 @@ from synthct.memory import reusing_memory
 from synthct.model import Model, NetworkBuilder, load_model, save_model
 from synthct.model_files import SYNTHESIS, refuse_foreign
 from synthct.scoring.profiles import DEFAULT_PROFILE, get_profile
+from synthct.settings import PATH_ID
 from synthct.slicing import AnySlicing
 from synthct.training.budget import Budget, Pace, seconds_per_pixel, warn_if_slow
 from synthct.training.checkpoint import Checkpoint
@@ -245,7 +246,9 @@ class Recipe:
                 with reusing_memory():
                     stage.train(task, monitor)
         by_leader(save_best)
-        details = {"start_mae": start_mae, "history": checkpoint.history, "settings": self.settings}
+        # A stage's folder is passed on as a model, and paths may name patients.
+        settings = {name: value for name, value in self.settings.items() if not PATH_ID.fullmatch(name)}
+        details = {"start_mae": start_mae, "history": checkpoint.history, "settings": settings}
         by_leader(lambda: write_json(folder / RESULT, summary() | details | monitor.speed))
         logger.info(f"{stage.name}: {stage.outcome(checkpoint.best)}")
         if start_mae is not None:

@@ -7,7 +7,7 @@ from monai.transforms import MapTransform
 from synthct.anatomy.mr import top_signal
 from synthct.errors import Refusal
 from synthct.geometry import Scan, cubic_grid, flat_grid, resample
-from synthct.io.limits import MAX_VOXELS
+from synthct.io.limits import MAX_CUBES, check_resampled
 from synthct.transforms.tensors import Data, as_scan, as_tensor, in_order_of
 
 BORDER_VOXELS = 4
@@ -54,8 +54,7 @@ class ToCubesd(MapTransform):
         borders = BORDER_VOXELS * np.not_equal(body.values.shape, 1)
         affine[:, 3] -= affine[:, :3] @ borders
         shape = tuple((shape + 2 * borders).tolist())
-        if np.prod(shape, dtype=float) > MAX_VOXELS:
-            raise Refusal(f"At {self.spacing_mm:g} mm the body needs over {MAX_VOXELS:,} voxels. Crop the scan.")
+        check_resampled(shape, self.spacing_mm, MAX_CUBES)
         for key in self.key_iterator(data):
             data[key] = as_tensor(resample(as_scan(data[key]).oriented(), affine, shape))
         return data

@@ -1,6 +1,5 @@
 """Reading scans and masks into a data dictionary."""
 
-import logging
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -10,12 +9,11 @@ from monai.transforms import MapTransform
 
 from synthct.dicom.origin import Origin
 from synthct.errors import Refusal
+from synthct.geometry import Scan
 from synthct.io.scans import Located, locate_scan, read_counterpart, read_mask
 from synthct.transforms.tensors import Data, as_scan, as_tensor, with_values
 
 SHOWN = {"CT": "a CT or a CBCT", "MR": "an MR"}
-
-logger = logging.getLogger(__name__)
 
 
 def locate(data: Data, key: Hashable, may_be_slice: bool = False) -> Located:
@@ -31,7 +29,8 @@ class LoadScand(MapTransform):
     A DICOM scan's patient and study go to ``KEY_origin``. Scans of different patients in one dictionary are refused.
 
     Args:
-        modality: ``cbct``, ``ct`` or ``mr``. A DICOM series that says otherwise is refused.
+        modality: ``cbct``, ``ct`` or ``mr``. A DICOM series that says otherwise is refused, and so is one of our
+            synthetic CTs as a CBCT or an MR.
         may_be_slice: Take a file that is one voxel thick.
     """
 
@@ -44,7 +43,7 @@ class LoadScand(MapTransform):
     ) -> None:
         super().__init__(keys, allow_missing_keys)
         self.modality = modality and ("MR" if modality == "mr" else "CT")
-        self.may_be_slice = may_be_slice
+        self.is_source, self.may_be_slice = modality in ("cbct", "mr"), may_be_slice
 
     def __call__(self, data: Data) -> Data:
         data = dict(data)
@@ -58,15 +57,24 @@ class LoadScand(MapTransform):
                     )
                 _require_one_patient(data, path, origin)
                 data[f"{key}_origin"] = origin.to_json()
+            if located.is_synthetic and self.is_source:
+                raise Refusal(f"{path} is a synthetic CT, by its header. Give the scan that it was made from.")
             scan = located.read()
-            if not origin and np.array_equal(np.abs(scan.affine), np.eye(4)):
-                logger.warning(
-                    f"{path} has 1 mm voxels at the origin, as a file has when its geometry was lost. "
-                    "If that is not the scan's true geometry, the result is wrong: convert it again."
+            if not origin and _has_lost_geometry(scan):
+                raise Refusal(
+                    f"{path} has 1 mm voxels at the origin, as a file has when its geometry was lost, so its size and "
+                    "its sides are unknown. Convert it again from the original. If it is true, give it another origin."
                 )
             data[key] = as_tensor(scan)
             data[key].meta["filename_or_obj"] = str(path)
         return data
+
+
+def _has_lost_geometry(scan: Scan) -> bool:
+    """Whether it has a bare array's affine, in any axis order. A single slice is only ever scored, which needs none."""
+    return not scan.is_slice and bool(
+        np.isin(np.abs(scan.affine[:3, :3]), (0, 1)).all() and not scan.affine[:3, 3].any()
+    )
 
 
 def _require_one_patient(data: Data, path: Path, origin: Origin | None) -> None:

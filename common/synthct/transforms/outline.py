@@ -12,7 +12,8 @@ from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.anatomy.masks import widened
 from synthct.anatomy.pairs import LEAST_AGREEMENT, moved_gas, structure_agreement
 from synthct.errors import Refusal
-from synthct.geometry import Scan
+from synthct.geometry import Scan, bounding_box
+from synthct.io.limits import check_body_size
 from synthct.slabs import by_slabs
 from synthct.transforms.tensors import Data, as_axial, as_scan, in_order_of, with_values
 
@@ -44,6 +45,12 @@ class OutlineBodyd(MapTransform):
         data, image = dict(data), data[self.keys[0]]
         scan = as_axial(image)
         body = mask = self.outline(scan)
+        check_body_size(
+            [
+                (part.stop - part.start) * mm
+                for part, mm in zip(bounding_box(body)[:2], scan.spacing_mm[:2], strict=True)
+            ]
+        )
         unknown = ~np.isfinite(scan.values)
         if unknown.any():
             refuse_gaps(count_gaps_in_body(unknown, body, scan.spacing_mm))

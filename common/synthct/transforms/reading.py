@@ -1,23 +1,20 @@
 """The first steps for any CBCT or MR: from paths to an outlined scan."""
 
+import numpy as np
 from monai.transforms import MapTransform, Transform
 
 from synthct.anatomy.body import outline_body
 from synthct.anatomy.calibration import AIR_HU
-from synthct.anatomy.masks import widened
-from synthct.anatomy.mr import outline_mr
-from synthct.anatomy.tissues import METAL_HU
+from synthct.anatomy.mr import outline_mr, top_signal
 from synthct.checks import check_number
-from synthct.geometry import Scan
+from synthct.geometry import Scan, cropped
 from synthct.qa.grid import Coarse
-from synthct.slabs import slabs
+from synthct.report.viewer import as_levels
 from synthct.transforms.intensity import CorrectAirOffsetd
 from synthct.transforms.load import LoadMaskd, LoadScand
 from synthct.transforms.outline import OutlineBodyd
 from synthct.transforms.tensors import Data, as_axial, as_tensor
 from synthct.transforms.view import MarkFieldOfViewd
-
-RIM_MM = 8.0
 
 
 def outlining(modality: str, air_value: float | None = None, may_be_slice: bool = False) -> list[Transform]:
@@ -39,7 +36,7 @@ def source_reading(modality: str, air_value: float | None = None, may_be_slice: 
 
 
 class KeepOverviewd(MapTransform):
-    """Keep a small copy of ``image`` at ``overview``, and at ``metal_ml`` what the copy is too coarse to show."""
+    """Keep two small copies of ``image``: coarse voxels at ``overview``, and its own as bytes at ``picture``."""
 
     def __init__(self, modality: str) -> None:
         super().__init__(("image", "outline"))
@@ -49,11 +46,13 @@ class KeepOverviewd(MapTransform):
         scan, outline = (as_axial(data[key]) for key in self.keys)
         if scan.is_slice:
             return data
-        grid, parts = Coarse.around(outline), [] if self.is_mr else slabs(scan.values.shape)
-        dense = ((part, scan.values[..., part] >= METAL_HU) for part in parts)
-        # The rim of a view that cuts the body can be as bright as metal.
-        metal = sum(
-            int((at & ~widened(~outline.values[..., k], RIM_MM, scan.spacing_mm)).sum()) for k, at in dense if at.any()
-        )
+        grid = Coarse.around(outline)
         overview = Scan(grid.means(scan, 0 if self.is_mr else AIR_HU), grid.affine)
-        return {**data, "overview": as_tensor(overview), "metal_ml": float(metal * scan.spacing_mm.prod() / 1000)}
+        around = cropped(scan, grid.box)
+        values = (
+            around.values / np.float32(top_signal(around.values, outline.values[grid.box]))
+            if self.is_mr
+            else around.values
+        )
+        picture = Scan(as_levels(values, "mr" if self.is_mr else "hu"), around.affine)
+        return {**data, "overview": as_tensor(overview), "picture": as_tensor(picture)}

@@ -10,6 +10,7 @@ from scipy import ndimage
 from synthct.anatomy.calibration import OUTSIDE_HU
 from synthct.anatomy.masks import widened
 from synthct.geometry import Scan, bounding_box, cropped, resize_slices, size_at_spacing
+from synthct.io.limits import check_resampled
 from synthct.slabs import by_slabs, slabs
 from synthct.slicing import Slicing
 from synthct.transforms.tensors import Data, as_axial, as_scan, with_values
@@ -41,6 +42,7 @@ class ToSlicesd(MapTransform):
         size = size_at_spacing(image.values.shape, image.spacing_mm, self.slicing.spacing_mm)
         if self.slicing.takes_as_is(image.spacing_mm):
             size = image.values.shape[:2]
+        check_resampled((*size, image.values.shape[2]), self.slicing.spacing_mm)
         to_old = np.diag([*np.divide(image.values.shape[:2], size), 1, 1])
         to_old[:2, 3] = (to_old.diagonal()[:2] - 1) / 2
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from monai.transforms import MapTransform
@@ -12,15 +12,15 @@ from synthct.dicom.header import Derivation, series_header
 from synthct.dicom.identity import OPTIONS, Patient
 from synthct.dicom.origin import Origin
 from synthct.dicom.survey import leniently
-from synthct.dicom.writer import write_series
+from synthct.dicom.writer import staged_series
 from synthct.errors import Refusal
-from synthct.files import written_whole
 from synthct.geometry import Scan
-from synthct.io.destinations import check_destination, clear_report, clear_series, report_path, view_mask_path
+from synthct.io.destinations import check_destination, report_path, view_mask_path
 from synthct.io.formats import DICOM, output_format
-from synthct.io.scans import write_scan
+from synthct.io.replacing import archive_result, remove_result, staged_report
+from synthct.io.scans import SYNTHETIC, staged_scan, write_scan
 from synthct.model import Model
-from synthct.qa import FAIL, FAILED_FILE
+from synthct.qa import EARLIER_FILE, FAIL, FAILED_FILE
 from synthct.shipped import BUNDLES
 from synthct.site import read_site
 from synthct.transforms.load import locate
@@ -34,7 +34,7 @@ class SaveScand(MapTransform):
 
     The series belongs to the patient, study and frame of reference that ``LoadScand`` found for ``source_key``.
     If the body is cut off, or was completed, ``view`` is written beside it, and its path is put at ``view_file``.
-    So is the report of ``qa``, at ``report_dir``. What has failed is never a series: it is then a file in that folder.
+    So is the report of ``qa``, at ``report_dir``. What has failed lies in that folder alone, and ``output`` names it.
 
     Args:
         models: To be named in the series.
@@ -79,30 +79,31 @@ class SaveScand(MapTransform):
             raise Refusal(
                 "A single slice's result is for scoring, and never a DICOM series. Name a file, as in sct.nii.gz."
             )
-        is_withheld = is_series and qa is not None and qa.verdict == FAIL
+        is_failed = qa is not None and qa.verdict == FAIL
         acceptance = matching(self.acceptances, recipe_of(self.hashes, self.ensemble), qa.part) if qa else ""
-        with ExitStack() as both:  # the mask is ready before the result appears
+        # All is written before anything is replaced. Then the report appears first, and the result last.
+        with ExitStack() as appearing:
+            if is_series and not is_failed:
+                appearing.enter_context(self._staged_series(output, scan, data, acceptance))
+            elif not is_failed:
+                appearing.enter_context(staged_scan(output, scan, SYNTHETIC))
             if is_partial:
-                write_scan(both.enter_context(written_whole(view_file, "partial.nii.gz")), as_scan(data["view"]))
-            if is_withheld:
-                clear_series(output)  # an earlier one would pass for this
-            elif is_series:
-                self._write_series(output, scan, data, acceptance)
-            else:
-                write_scan(output, scan)
-        clear_report(report_dir)
-        if is_withheld:
-            write_scan(output := report_dir / FAILED_FILE, scan)
-        if qa:
-            settings = {"ensemble": self.ensemble, "registration": data.get("registration")}
-            qa.write(report_dir, settings, names_patient=is_series, acceptance=acceptance)
-        elif report_dir.is_dir() and not any(report_dir.iterdir()):
-            report_dir.rmdir()
-        if not is_partial:
-            view_file.unlink(missing_ok=True)  # it told of the result that was replaced
-        return {**data, "output": output, "view_file": view_file, "report_dir": report_dir}
+                appearing.enter_context(staged_scan(view_file, as_scan(data["view"])))
+            report = appearing.enter_context(staged_report(report_dir))
+            if is_failed:
+                write_scan(report / FAILED_FILE, scan, SYNTHETIC)
+                archive_result(output, report / EARLIER_FILE)
+            if qa:
+                settings = {"ensemble": self.ensemble, "registration": data.get("registration")}
+                qa.write(report, settings, is_series, acceptance, output_format(output))
+            if qa or report_dir.exists():
+                remove_result(output)  # for a moment, it would stand beside the new report
+            if not is_partial:
+                view_file.unlink(missing_ok=True)  # it told of the result that is replaced
+        written = report_dir / FAILED_FILE if is_failed else output
+        return {**data, "output": written, "view_file": view_file, "report_dir": report_dir}
 
-    def _write_series(self, folder: Path, scan: Scan, data: Data, acceptance: str) -> None:
+    def _staged_series(self, folder: Path, scan: Scan, data: Data, acceptance: str) -> AbstractContextManager[None]:
         origin = Origin.from_json(data.get(f"{self.source_key}_origin"))
         identity = self.patient.attributes(origin, scan)
         if made_up := [keyword for keyword in OPTIONS if keyword not in self.patient.stated(origin)]:
@@ -121,5 +122,5 @@ class SaveScand(MapTransform):
             acceptance,
         )
         with leniently():
-            header = series_header(identity, self.site.attributes, derivation)
-        write_series(folder, scan, header, origin)
+            header = series_header(identity, self.site.attributes, derivation, origin.stored if origin else None)
+        return staged_series(folder, scan, header, origin)

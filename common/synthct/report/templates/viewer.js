@@ -30,43 +30,81 @@ function add(parent, tag, properties = {}) {
 }
 
 function show(root) {
-  const { shape, spacing, start: at, levels, layers } = JSON.parse(root.querySelector("script").textContent);
-  const sliders = [...root.querySelectorAll("input")];
-  const preset = root.querySelector("select");
-  const valueAt = (layer, [i, j, k]) => levels[layer.kind][layer.bytes.charCodeAt((i * shape[1] + j) * shape[2] + k)];
+  const { shape, spacing, to_patient: toPatient, start: at, marks, levels, layers } = JSON.parse(root.querySelector("script").textContent);
+  const sliders = [...root.querySelectorAll("input[data-axis]")];
+  const [preset, largePlane, blend, marking] = [".window", ".plane", ".blend", ".marks"].map((name) => root.querySelector(name));
+  const large = [...root.querySelectorAll(".large canvas")];
   const rangeOf = (layer) => SCALES[layer.kind].range ?? preset.value.split(",").map(Number);
   const rowOf = (plane, index) => (plane.down === 2 ? shape[2] - 1 - index : index); // the head is up
 
-  function frameOf({ across, down }) {
+  // Each layer has a grid of its own. These are its bytes' offsets for each index of ours, and NaN beyond it.
+  function offsetsOf(layer, axis) {
+    const stride = layer.shape.slice(axis + 1).reduce((product, size) => product * size, 1);
+    return Array.from({ length: shape[axis] }, (_, index) => {
+      const own = Math.round(index * layer.scale[axis] + layer.offset[axis]);
+      return own >= 0 && own < layer.shape[axis] ? own * stride : NaN;
+    });
+  }
+  const levelAt = (layer, offset) => (Number.isNaN(offset) ? layer.beyond : layer.bytes.charCodeAt(offset));
+  const valueAt = (layer, voxel) => levels[layer.kind][levelAt(layer, voxel.reduce((sum, index, axis) => sum + layer.offsets[axis][index], 0))];
+
+  function frameOf({ across, down }, canvas) {
     const [width, height] = [across, down].map((axis) => shape[axis] * spacing[axis]);
-    const zoom = Math.min(WIDTH / width, HEIGHT / height);
-    return [(WIDTH - zoom * width) / 2, (HEIGHT - zoom * height) / 2, zoom * width, zoom * height];
+    const zoom = Math.min(canvas.width / width, canvas.height / height);
+    return [(canvas.width - zoom * width) / 2, (canvas.height - zoom * height) / 2, zoom * width, zoom * height];
   }
 
-  function drawPlane(layer, plane, canvas) {
+  function pictureOf(layer, plane) {
     const [columns, rows] = [shape[plane.across], shape[plane.down]];
     const [low, high] = rangeOf(layer);
+    const colours = levels[layer.kind].flatMap((value) => [...colourAt(SCALES[layer.kind], (value - low) / (high - low)), 255]);
+    const palette = new Uint32Array(Uint8ClampedArray.from(colours).buffer);
     const pixels = new ImageData(columns, rows);
-    const place = [...at];
+    const words = new Uint32Array(pixels.data.buffer);
     for (let y = 0; y < rows; y++) {
-      for (let x = 0; x < columns; x++) {
-        [place[plane.across], place[plane.down]] = [x, rowOf(plane, y)];
-        pixels.data.set([...colourAt(SCALES[layer.kind], (valueAt(layer, place) - low) / (high - low)), 255], 4 * (y * columns + x));
-      }
+      const row = layer.offsets[plane.through][at[plane.through]] + layer.offsets[plane.down][rowOf(plane, y)];
+      for (let x = 0; x < columns; x++) words[y * columns + x] = palette[levelAt(layer, row + layer.offsets[plane.across][x])];
     }
     const picture = Object.assign(document.createElement("canvas"), { width: columns, height: rows });
     picture.getContext("2d").putImageData(pixels, 0, 0);
+    return picture;
+  }
+
+  function drawPlane(layer, plane, canvas) {
     const pen = canvas.getContext("2d");
-    const [left, top, width, height] = frameOf(plane);
+    const frame = frameOf(plane, canvas);
+    const [left, top, width, height] = frame;
+    const placeOf = (voxel) => [
+      left + ((voxel[plane.across] + 0.5) * width) / shape[plane.across],
+      top + ((rowOf(plane, voxel[plane.down]) + 0.5) * height) / shape[plane.down],
+    ];
+    pen.reset();
     pen.fillStyle = "#222";
-    pen.fillRect(0, 0, WIDTH, HEIGHT);
-    pen.drawImage(picture, left, top, width, height);
+    pen.fillRect(0, 0, canvas.width, canvas.height);
+    pen.drawImage(pictureOf(layer, plane), ...frame);
+    if (layer === layers[1] && blend.value > 0) {
+      pen.globalAlpha = blend.value / 100;
+      pen.drawImage(pictureOf(layers[0], plane), ...frame);
+      pen.globalAlpha = 1;
+    }
+    const [x, y] = placeOf(at);
+    const gap = canvas.width / 16; // the cross must not hide what it points at
     pen.fillStyle = "#e6b40080";
-    pen.fillRect(left + ((at[plane.across] + 0.5) * width) / columns, top, 1, height);
-    pen.fillRect(left, top + ((rowOf(plane, at[plane.down]) + 0.5) * height) / rows, width, 1);
-    Object.assign(pen, { fillStyle: "#e6a000", font: "bold 18px sans-serif", textAlign: "center" });
-    const corners = [[12, HEIGHT / 2], [WIDTH - 12, HEIGHT / 2], [WIDTH / 2, 18], [WIDTH / 2, HEIGHT - 6]];
+    for (const part of [[x, 0, 1, y - gap], [x, y + gap, 1, canvas.height], [0, y, x - gap, 1], [x + gap, y, canvas.width, 1]]) pen.fillRect(...part);
+    Object.assign(pen, { strokeStyle: "#ff5030", fillStyle: "#ff5030", lineWidth: 2, font: `bold ${12 + canvas.width / 80}px sans-serif`, textAlign: "center" });
+    (marking?.checked ? marks : []).forEach((mark, n) => {
+      if (Math.abs(mark.at[plane.through] - at[plane.through]) * spacing[plane.through] > mark.radius) return;
+      const [centre, radius] = [placeOf(mark.at), ((mark.radius + 6) * width) / shape[plane.across] / spacing[plane.across]];
+      pen.beginPath();
+      pen.arc(...centre, radius, 0, 2 * Math.PI);
+      pen.stroke();
+      pen.fillText(n + 1, centre[0] + 0.7 * radius + 10, centre[1] - 0.7 * radius - 4);
+    });
+    pen.fillStyle = "#e6a000";
+    const corners = [[14, canvas.height / 2], [canvas.width - 14, canvas.height / 2], [canvas.width / 2, 22], [canvas.width / 2, canvas.height - 6]];
     corners.forEach((corner, n) => pen.fillText(plane.sides[n], ...corner));
+    pen.textAlign = "left";
+    if (large.includes(canvas)) pen.fillText(layer === layers[1] && blend.value > 0 ? `${layer.title}, with ${blend.value}% ${layers[0].title}` : layer.title, 10, 28);
   }
 
   function drawProfile(canvas, axis) {
@@ -99,12 +137,15 @@ function show(root) {
       layer.legend.textContent = `About ${+valueAt(layer, at).toPrecision(2)} at the cross. Scale: ${rangeOf(layer).join(" to ")}${SCALES[layer.kind].unit}`;
       PLANES.forEach((plane, n) => drawPlane(layer, plane, layer.canvases[n]));
     }
+    large.forEach((canvas, n) => drawPlane(layers[n], PLANES[largePlane.selectedIndex], canvas));
     root.querySelectorAll(".profiles canvas").forEach(drawProfile);
+    const [x, y, z] = toPatient.map((row) => Math.round(at.reduce((sum, index, axis) => sum + index * row[axis], row[3])));
+    root.querySelector(".position").textContent = `The cross is at x ${x}, y ${y}, z ${z} mm.`;
   }
 
   function moveCross(plane, { offsetX, offsetY, target }) {
-    const [left, top, width, height] = frameOf(plane);
-    const zoom = WIDTH / target.clientWidth;
+    const [left, top, width, height] = frameOf(plane, target);
+    const zoom = target.width / target.clientWidth;
     const index = (share, axis) => Math.min(Math.max(Math.floor(share * shape[axis]), 0), shape[axis] - 1);
     at[plane.across] = index((offsetX * zoom - left) / width, plane.across);
     at[plane.down] = rowOf(plane, index((offsetY * zoom - top) / height, plane.down));
@@ -113,6 +154,8 @@ function show(root) {
 
   for (const layer of layers) {
     layer.bytes = atob(layer.data);
+    layer.offsets = [0, 1, 2].map((axis) => offsetsOf(layer, axis));
+    layer.beyond = layer.kind === "difference" ? levels.difference.indexOf(0) : 0;
     const row = add(root.querySelector(".layers"), "div", { className: "layer" });
     const heading = add(row, "h3", { textContent: layer.title });
     layer.legend = add(heading, "small");
@@ -130,7 +173,23 @@ function show(root) {
       draw();
     };
   }
-  preset.onchange = draw;
+  for (const canvas of large) {
+    canvas.onclick = (event) => moveCross(PLANES[largePlane.selectedIndex], event);
+    canvas.onwheel = (event) => {
+      const axis = PLANES[largePlane.selectedIndex].through;
+      event.preventDefault();
+      at[axis] = Math.min(Math.max(at[axis] - Math.sign(event.deltaY), 0), shape[axis] - 1);
+      draw();
+    };
+  }
+  for (const button of marks.length ? document.querySelectorAll("button[data-mark]") : []) {
+    button.onclick = () => {
+      Object.assign(at, marks[button.dataset.mark].at);
+      draw();
+      root.scrollIntoView();
+    };
+  }
+  for (const control of [preset, largePlane, blend, marking]) control?.addEventListener(control === blend ? "input" : "change", draw);
   draw();
 }
 
