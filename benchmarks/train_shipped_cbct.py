@@ -32,9 +32,9 @@ SOURCE = (
 )
 SLICE_MM = 3.0  # thinner slices repeat each other, so only some of those are used
 OPTIONS = {
-    "default": ["--minutes=82"],
+    "default": ["--minutes=143", "--set=l1_steps=12000"],
     "swinir": [
-        "--minutes=11",
+        "--minutes=19",
         "--set=validation_slices=8",
         "--network=two_stage_swinir",
         "--set=freeze_coarse=true",

@@ -52,7 +52,7 @@ def test_the_coarse_stage_cannot_take_a_small_thing_away(hu, seed):
     around = ndimage.binary_dilation(rod, iterations=2) & ~rod
     change = result - run(network, hu)
     assert np.abs(result - hu)[hu > -1024].mean() > 10
-    assert change[rod].mean() - change[around].mean() > 0.69 * 80
+    assert change[rod].mean() - change[around].mean() > 0.84 * 80
 
 
 @pytest.mark.parametrize("fine", FINE_STAGES)

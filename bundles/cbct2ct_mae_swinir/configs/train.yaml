@@ -56,7 +56,7 @@ coarse_channels: [32, 64, 96, 128, 128]  # these six for the two-stage network
 fine_stage: "@fine_unet"
 fine_channels: [32, 48, 64, 80]
 fine_pixels: 112  # the side of the part of each crop that the fine stage learns from
-fine_share: 0.65  # of its change, in prediction. With all of it, faint things lose a quarter of their contrast.
+fine_share: 0.8  # of its change, in prediction. With all of it, faint things lose a fifth to a third of their contrast.
 freeze_coarse: false  # keep the coarse stage of init_dir, whose fine stage may be another
 gain: 1.0
 

@@ -9,7 +9,7 @@ from synthct.anatomy.tissues import BONE_HU, GAS_HU
 from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding
 from synthct.qa.eyes import find_eyes
 from synthct.qa.images import Images
-from synthct.qa.spots import MOST_NAMED, finding_of, spots_in, thick
+from synthct.qa.spots import MOST_NAMED, as_sentence, finding_of, spots_in, thick
 from synthct.qa.vault import RADII_MM, Vault
 
 NO_HEAD = Finding("local faults", NOT_CHECKED, "In an MR, they are looked for only where it shows the cranial vault.")
@@ -71,7 +71,7 @@ def _check_eyes(vault: Vault, signal: np.ndarray) -> Finding:
         if abs(worst := max(low, high, key=abs)) > MOST_EYE_HU:
             places.append(images.place(f"the {side} eye is not like water", f"{worst:.0f} HU", centre, 12))
     if places:
-        return Finding("eyes", REVIEW, f"{'; '.join(map(str, places)).replace('t', 'T', 1)}.", figures, places)
+        return Finding("eyes", REVIEW, as_sentence("; ".join(map(str, places))), figures, places)
     return Finding("eyes", PASS, f"The eyes read {figures['right_hu']:z.0f} and {figures['left_hu']:z.0f} HU.", figures)
 
 
@@ -95,7 +95,7 @@ def _check_neck(vault: Vault) -> Finding:
     place = images.place(
         "the neck has no spine", f"over {figures['bare_mm']:.0f} mm", centre, max(20, figures["bare_mm"] / 2)
     )
-    return Finding("spine", REVIEW, f"{str(place).replace('t', 'T', 1)}.", figures, [place])
+    return Finding("spine", REVIEW, as_sentence(str(place)), figures, [place])
 
 
 def _check_void(vault: Vault, signal: np.ndarray) -> Finding:

@@ -28,7 +28,9 @@ class Spot:
         voxels = np.argwhere(self.inside) + np.array([part.start for part in self.box])
         distances = np.linalg.norm((voxels - voxels.mean(axis=0)) * images.spacing_mm, axis=1)
         size = f"{self.ml:.{int(self.ml < 3)}f} ml"
-        return images.place(self.what, size, voxels[distances.argmin()], np.percentile(distances, 90))
+        return images.place(
+            self.what, size, voxels[distances.argmin()], min(np.percentile(distances, 90), 10 * self.ml ** (1 / 3))
+        )
 
 
 def spots_in(images: Images, mask: np.ndarray, what: str, least_ml: float = LEAST_ML) -> Iterator[Spot]:
@@ -51,7 +53,14 @@ def finding_of(images: Images, check: str, spots: Sequence[Spot], if_none: str, 
     figures = {"ml": float(sum(spot.ml for spot in spots))}
     if not spots:
         return Finding(check, PASS, if_none, figures)
-    places, rest = [spot.place(images) for spot in spots[:MOST_NAMED]], spots[MOST_NAMED:]
-    more = [f"and {len(rest)} more, of {sum(spot.ml for spot in rest):.0f} ml in all"] if rest else []
-    text = "; ".join([*map(str, places), *more])
-    return Finding(check, FAIL if is_gross else REVIEW, f"{text[0].upper()}{text[1:]}.", figures, places)
+    sentences = []
+    for what in dict.fromkeys(spot.what for spot in spots):
+        largest, *rest = (spot for spot in spots if spot.what == what)
+        more = f", and {sum(spot.ml for spot in rest):.0f} ml elsewhere" if rest else ""
+        sentences.append(as_sentence(f"{largest.place(images)}{more}"))
+    places = [spot.place(images) for spot in spots[:MOST_NAMED]]
+    return Finding(check, FAIL if is_gross else REVIEW, " ".join(sentences), figures, places)
+
+
+def as_sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."

@@ -13,7 +13,7 @@ from scripts.cbct2ct.residual import ResidualNetwork
 from scripts.cbct2ct.swinir import SwinIR
 
 KNOT_PIXELS = 8
-LEAST_GAIN, MOST_GAIN = 0.7, 2.5
+LEAST_GAIN, MOST_GAIN = 0.85, 2.5
 REACH, REACH_PER_CONTRAST = 0.2, 0.3  # in densities: 200 HU, and that share of a pixel's distance from water
 
 
@@ -21,7 +21,7 @@ class SmoothFields(nn.Module):
     """The coarse stage. From the whole slice it finds a gain, an offset, and how strong the fine stage is to be.
 
     They are blurred between knots that lie 8 pixels apart, so they can hold no edge and nothing small. A view that
-    cuts the body has a rim that is far steeper, so the offset has two more terms, which fade inwards from the outline.
+    cuts the body has a rim that is far steeper, so a second offset fades inwards from the outline.
     """
 
     knot: Final[int] = KNOT_PIXELS
@@ -33,7 +33,8 @@ class SmoothFields(nn.Module):
         super().__init__()
         self.unet = BodyUNet(channels, KNOT_PIXELS // 2, 6, skipped=1)
 
-    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The gain, the offset, the rim's offset and the strength."""
         knots, body = self.unet(image)
         gain, offset, strength, need, near, far = knots.split(1, 1)
         need = 2 * need.sigmoid()  # one switch for all, so that leaving a correct scan alone is easy to learn
@@ -45,7 +46,7 @@ class SmoothFields(nn.Module):
         smooth = F.interpolate(sums[:, :-1] / sums[:, -1:].clamp(min=1), scale_factor=float(self.knot), mode="bilinear")
         smooth = smooth[..., self.knot : self.knot + image.shape[-2], self.knot : self.knot + image.shape[-1]]
         gain, offset, strength, near, far = smooth.split(1, 1)
-        return gain, offset + near * _near_outline(image, 2.0) + far * _near_outline(image, 5.0), strength
+        return gain, offset, near * _near_outline(image, 2.0) + far * _near_outline(image, 5.0), strength
 
 
 def _near_outline(image: torch.Tensor, sigma_pixels: float) -> torch.Tensor:
@@ -65,6 +66,14 @@ def _blurred(knots: torch.Tensor) -> torch.Tensor:
     knots = F.pad(knots, [2, 2, 2, 2])
     knots = knots[..., :-2, :] + 2 * knots[..., 1:-1, :] + knots[..., 2:, :]
     return knots[..., :-2] + 2 * knots[..., 1:-1] + knots[..., 2:]
+
+
+def _scaled(contrast: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
+    """Their product. The gain learns from the coarse contrast alone, or it would fall in order to hide noise."""
+    if not gain.requires_grad:
+        return gain * contrast
+    coarse = F.avg_pool2d(F.avg_pool2d(contrast, (7, 1), 1, (3, 0)), (1, 7), 1, (0, 3))
+    return gain * coarse + gain.detach() * (contrast - coarse)
 
 
 class FineUNet(ResidualNetwork):
@@ -125,8 +134,10 @@ class TwoStageNetwork(ResidualNetwork):
 
     def correction(self, padded: torch.Tensor) -> torch.Tensor:
         body = padded > 0
-        gain, offset, strength = self.coarse(padded)
-        density = (1 + offset + gain * (density_of(padded) - 1)).clamp(min=0)
+        gain, offset, rim, strength = self.coarse(padded)
+        contrast = offset + rim + _scaled(body * (density_of(padded) - 1), gain)
+        # Under a rim that is a thousand HU too bright, what is left is mostly the error of its correction.
+        density = (1 + contrast * torch.exp(-rim.clamp(max=0).square())).clamp(min=0)
 
         levelled = body * (self.air + self.per_density * density)
         wanted = self.fine_in_windows(levelled) if self.training else self.fine_share * self.fine_correction(levelled)

@@ -93,8 +93,10 @@ function show(root) {
     for (const part of [[x, 0, 1, y - gap], [x, y + gap, 1, canvas.height], [0, y, x - gap, 1], [x + gap, y, canvas.width, 1]]) pen.fillRect(...part);
     Object.assign(pen, { strokeStyle: "#ff5030", fillStyle: "#ff5030", lineWidth: 2, font: `bold ${12 + canvas.width / 80}px sans-serif`, textAlign: "center" });
     (marking?.checked ? marks : []).forEach((mark, n) => {
-      if (Math.abs(mark.at[plane.through] - at[plane.through]) * spacing[plane.through] > mark.radius) return;
-      const [centre, radius] = [placeOf(mark.at), ((mark.radius + 6) * width) / shape[plane.across] / spacing[plane.across]];
+      const away = Math.abs(mark.at[plane.through] - at[plane.through]) * spacing[plane.through];
+      if (away > mark.radius) return;
+      const centre = placeOf(mark.at);
+      const radius = (Math.sqrt((mark.radius + 5) ** 2 - away ** 2) * width) / shape[plane.across] / spacing[plane.across];
       pen.beginPath();
       pen.arc(...centre, radius, 0, 2 * Math.PI);
       pen.stroke();
