@@ -44,16 +44,18 @@ CBCT = {
     },
     "test": {
         "cbct-ct-abdomen/fraction07/cbct.nii.gz": None,
-        "ct-body/1PA022.nii.gz": [0.25, 0.5, 0.75],
-        "ct-body/breast-flt013.nii.gz": [0.3, 0.7],
-        "ct-body/thorax-breast.nii.gz": [0.5],
-        "ct-body/abdomen-flt001.nii.gz": [0.3, 0.7],
-        "ct-head/1BC047.nii.gz": [0.3, 0.7],
+        "ct-body/1PA022.nii.gz": [0.35, 0.65],
+        "ct-body/breast-flt013.nii.gz": [0.5],
+        "ct-body/thorax-breast.nii.gz": [0.3, 0.7],
+        "ct-body/abdomen-flt001.nii.gz": [0.5],
+        "ct-head/1BC047.nii.gz": [0.5],
+        "ct-body/pelvis002.nii.gz": [0.3, 0.6],
+        "ct-body/1PA009.nii.gz": [0.5],
     },
 }
 MR = {
     "tuning": ["mr-head/IXI01[2-5]*", "ct-head/1BB00*", "ct-head-neck/visible-female*"],
-    "test": ["mr-head/IXI097*", "mr-head/IXI10[245]*", "mr-head/IXI12[67]*", "ct-head/1BC*", "ct-head-neck/flt001*"],
+    "test": ["mr-head/IXI097*", "mr-head/IXI10[245]*", "mr-head/IXI12[67]*", "ct-head/1BA0[19]*", "ct-head/1BC047*"],
 }
 
 
@@ -81,7 +83,11 @@ def sources(data: Path, modality: str, side: str) -> Iterator[tuple[str, Scan, S
             ct = cropped(
                 scan, (slice(0, None), slice(0, None), slice(max(0, middle - round(half)), middle + round(half)))
             )
-            yield f"{name} at {height}", scanned(ct, f"local-{side}", 10 * number + index)[0], ct
+            yield (
+                f"{name} at {height}",
+                scanned(ct, f"local-{Path(name).name}-{height}", 100 * (side == "test") + 10 * number + index)[0],
+                ct,
+            )
 
 
 def good_images(data: Path, modality: str, side: str) -> Iterator[tuple[str, str, Data, Scan]]:

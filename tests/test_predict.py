@@ -136,7 +136,7 @@ def test_a_wide_uniform_body_has_no_seams(predict):
     radius = np.hypot(x / 300, y / 220)
     water = np.where(radius < 1, -150, -1000).astype(np.int16)[..., None].repeat(2, 2)
 
-    sct = predict(Scan(water, np.diag([-2.0, -2, 3, 1]))).values[..., 0]
+    sct = predict(Scan(water, np.diag([-2.0, -2, 3, 1])), "--no-qa").values[..., 0]  # it is no patient
 
     for axis in (0, 1):
         assert np.abs(np.diff(sct, axis=axis, append=0))[radius < 0.8].max() < 15

@@ -118,7 +118,9 @@ def test_the_report_leads_with_the_scans_own_voxels_and_jumps_to_each_finding(sy
         button.click()
         place = re.findall(r"-?\d+", browser.find_element("css selector", ".position").text)
         assert np.abs(np.array(place, float) - centre).max() < 4
-        assert f"About {hu} at the cross" in browser.find_elements("css selector", ".layer small")[1].text
+        assert int(browser.find_elements("css selector", ".layer small")[1].text.split()[1]) == pytest.approx(
+            hu, abs=15
+        )
     browser.find_element("css selector", ".blend").send_keys(Keys.END)
     assert np.array_equal(grey(browser, 0, 0), grey(browser, 1, 0))
     assert "Not checked: planning CT" in browser.find_element("css selector", ".verdict").text

@@ -123,7 +123,7 @@ def assess(
     else:
         findings += head.check_head(images) if part == domain.HEAD else [head.NO_HEAD]
     findings += [
-        *numbers.check_tissues(images, part == domain.HEAD),
+        *numbers.check_tissues(images, part),
         *numbers.check_slices(images),
         check_metal(images),
         *domain.check_scan(images, origin, data["truncation"], data.get("completion", "")),

@@ -114,7 +114,7 @@ def _check_against_signal(images: Images, signal: np.ndarray, compared: np.ndarr
     bright = compared & (signal > TISSUE_SIGNAL)
     spots = [
         *spots_in(images, thick(images, bright & (images.sct < -500), 6), "air where the MR shows tissue"),
-        *spots_in(images, thick(images, bright & (images.sct > 500), 10), "dense bone where the MR shows soft tissue"),
+        *spots_in(images, thick(images, bright & (images.sct > 450), 6), "dense bone where the MR shows soft tissue"),
     ]
     is_gross = any(spot.ml > GROSS_ML for spot in spots)
     return finding_of(

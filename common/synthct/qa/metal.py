@@ -13,7 +13,7 @@ from synthct.qa.spots import MOST_NAMED, spots_in
 from synthct.report.viewer import LEVELS
 
 LONE_HU, LARGEST_LONE_ML = 1500, 10.0  # a stent or a marker is thinner than a voxel, and reads no higher than bone
-LEAST_ML = 0.01
+LEAST_ML = 0.005
 RIM_MM = 8.0  # the rim of a view that cuts the body can be as bright as metal
 
 

@@ -7,11 +7,13 @@ from scipy import ndimage
 
 from synthct.anatomy.masks import widened
 from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding
+from synthct.qa.domain import HEAD, LIMB
 from synthct.qa.images import Images
 
 EVEN_HU_PER_MM, FEWEST_VOXELS = 12.0, 30
 AIR_HU, PADDING_HU = (-1060, -950, -850), -1300
 # The 5th and 90th percentile of even tissue: fat or brain, and muscle, brain or an organ with contrast agent.
+# That agent can raise the second far, but leaves the first.
 LOWEST_FAT_HU, LOW_FAT_HU, LOWEST_SOFT_HU = -165, -140, -25
 HIGHEST_LOW_HU, NO_FAT_HU, HIGH_SOFT_HU, HIGHEST_SOFT_HU = 70, -45, 105, 200
 HIGH_FAT_HU, HIGH_MUSCLE_HU, HIGH_BRAIN_HU = -65, 75, 65
@@ -32,7 +34,7 @@ def check_scale(images: Images) -> Finding | None:
     return None
 
 
-def check_tissues(images: Images, is_head: bool) -> Iterator[Finding]:
+def check_tissues(images: Images, part: str) -> Iterator[Finding]:
     hu, spacing = images.sct, images.spacing_mm
     outside = ~widened(images.outline, 8, spacing) & (hu > PADDING_HU) & (images.seen | ~images.drawn)
     if outside.sum() > 0.05 * images.body.sum():
@@ -57,14 +59,20 @@ def check_tissues(images: Images, is_head: bool) -> Iterator[Finding]:
     bone = hu[images.body & (hu > 200)]
     if high - low < 2 and not bone.size:
         verdict, text = FAIL, f"The body is {middle:z.0f} HU throughout."
+    elif part == LIMB and high > HIGH_SOFT_HU and np.median(np.abs(hu - images.source)[images.inner]) < 10:
+        verdict, text = REVIEW, f"The image reads {told}, as its source does. That is too high, unless it is a phantom."
     elif low < LOWEST_FAT_HU or high < LOWEST_SOFT_HU:
         verdict, text = FAIL, f"Fat and soft tissue read too low: {told}."
-    elif low > HIGHEST_LOW_HU or high > HIGHEST_SOFT_HU or (low > NO_FAT_HU and high > HIGH_SOFT_HU):
+    elif (
+        low > HIGHEST_LOW_HU
+        or (low > HIGH_FAT_HU and high > HIGHEST_SOFT_HU)
+        or (low > NO_FAT_HU and high > HIGH_SOFT_HU)
+    ):
         verdict, text = FAIL, f"Fat and soft tissue read too high: {told}."
     else:
         is_raised = low > HIGH_FAT_HU and high > HIGH_MUSCLE_HU
         is_unusual = low < LOW_FAT_HU or high < 5 or high > HIGH_SOFT_HU + 40 or is_raised
-        verdict = REVIEW if is_unusual or (is_head and middle > HIGH_BRAIN_HU) else PASS
+        verdict = REVIEW if is_unusual or (part == HEAD and middle > HIGH_BRAIN_HU) else PASS
         text = f"Fat and soft tissue read {told}" + ", which is unusual" * (verdict == REVIEW) + "."
     yield Finding("soft tissue", verdict, text, figures)
 

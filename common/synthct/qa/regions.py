@@ -1,6 +1,7 @@
 """A CBCT against its synthetic CT, region by region: what is in one of them alone."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -41,7 +42,8 @@ class Comparison:
 
     def __init__(self, images: Images) -> None:
         self.images, self.levelled, spacing = images, without_shading(images), images.spacing_mm
-        self.source, self.sct = (images.smoothed(hu.clip(-1000, 1500), NOISE_MM) for hu in (self.levelled, images.sct))
+        self.made = np.where(images.covered, images.sct, self.levelled)  # its own end is no edge
+        self.source, self.sct = (images.smoothed(hu.clip(-1000, 1500), NOISE_MM) for hu in (self.levelled, self.made))
         self.excess = self.sct - self.source
         self.compared = images.body & ~widened(~images.outline, 3, spacing) & ~widened(~images.seen, RIM_MM, spacing)
         self.outermost = widened(~self.compared, 2, spacing)
@@ -49,9 +51,11 @@ class Comparison:
 
     def bone(self, gross_ml: float) -> Finding:
         sct, source = self.sct, self.source
-        lost = self._bordered(
-            (sct < 120) & (source > 100) & (self.excess < -70), "bone of the CBCT is missing", self.excess
-        )
+        is_lost = (sct > -350) & (sct < 120) & (source > 100) & (self.excess < -70)
+        lost = self._bordered(is_lost, "bone of the CBCT is missing", self.excess)
+        for number, spot in enumerate(lost):
+            if np.percentile(source[spot.box][spot.inside], 90) < 180:  # as an organ with contrast agent is too
+                lost[number] = replace(spot, what="dense tissue of the CBCT is missing")
         is_new = (sct > 180) & (source < 60 + 0.15 * sct) & (self.excess > 150)
         spots = lost + self._invented(is_new, "bone that the CBCT does not show")
         is_boneless = sum(spot.ml for spot in lost) > max(
@@ -77,12 +81,13 @@ class Comparison:
         images = self.images
         soft = (
             (self.sct > -350) & (self.sct < 200) & (self.source > -300) & (self.source < 150) & ~self._near_explained(4)
+        soft &= ~stretched(~images.seen, 1, 2)  # the slices at the ends of the cone have shading of their own
         )
         shares = images.smoothed(soft.astype(np.float32), SOFT_NOISE_MM).clip(0.01)
         excess = np.where(soft, images.smoothed(self.excess * soft, SOFT_NOISE_MM) / shares, self.excess)
         spots = self._bordered(soft & (excess > TISSUE_HU), "soft tissue that is denser than in the CBCT", excess)
         spots += self._bordered(soft & (excess < -TISSUE_HU), "soft tissue that is lighter than in the CBCT", excess)
-        spots = [spot for spot in spots if spot.ml > LEAST_TISSUE_ML]
+        spots = [spot for spot in spots if spot.ml > LEAST_TISSUE_ML and not self._lines_the_skin(spot)]
         return finding_of(images, "soft tissue in place", spots, "No soft tissue stands out in one image alone.")
 
     def detail(self) -> Finding:
@@ -92,7 +97,7 @@ class Comparison:
         """
         images, spacing = self.images, self.images.spacing_mm
         compared = images.inner & ~widened(~images.seen, 2 * RIM_MM, spacing)
-        source, sct = (images.smoothed(hu.clip(-300, 600), DETAIL_MM) for hu in (self.levelled, images.sct))
+        source, sct = (images.smoothed(hu.clip(-300, 600), DETAIL_MM) for hu in (self.levelled, self.made))
         lost = np.zeros_like(compared)
         for axis, step_mm in enumerate(spacing):
             if compared.shape[axis] > 2 and compared.any():
@@ -106,6 +111,10 @@ class Comparison:
             )
         )
         return finding_of(images, "detail", spots, "The CBCT's edges, such as those of discs and organs, are kept.")
+
+    def _lines_the_skin(self, spot: Spot) -> bool:
+        """Scatter falls off there within a few millimetres, which is as steep as a step."""
+        return bool(self.outermost[spot.box][spot.inside].mean() > 0.3)
 
     def _near_explained(self, margin_mm: float) -> np.ndarray:
         spacing = self.images.spacing_mm

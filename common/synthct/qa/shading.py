@@ -28,7 +28,7 @@ def without_shading(images: Images) -> np.ndarray:
     source = _with_even_slices(images, soft)
     soft &= relative_density(Scan(source, images.affine)) > GAS_SHARE
 
-    steps = np.rint(SAMPLE_MM / images.spacing_mm).astype(int).clip(1)
+    steps = np.rint(SAMPLE_MM / images.spacing_mm).astype(int).clip(1, soft.shape)
     sample_mm, middles = steps * images.spacing_mm, tuple(slice(step // 2, None, step) for step in steps)
     weights, heights = soft.astype(np.float32), source + 1000
     ratios = 1000 * np.log((images.sct + 1000).clip(100) / heights.clip(100))  # near water, these are HU
