@@ -73,6 +73,11 @@ def test_refusals(synthct, archives, tmp_path, name, options, cause):
     synthct("convert", archives / name, "-o", tmp_path / "scan.nii", *options).refused(cause)
 
 
+def test_one_volume_in_two_forms_is_one_and_a_field_maps_can_be_chosen(archives):
+    assert read_scan(archives / "enhanced-mr", "1901").values.shape == (96, 96, 40)
+    assert read_scan(archives / "enhanced-mr", "2001/M-TE2.3").values.shape == (80, 80, 53)
+
+
 def inside_contours(rtstruct, name, scan):
     number = next(roi.ROINumber for roi in rtstruct.StructureSetROISequence if roi.ROIName == name)
     roi = next(roi for roi in rtstruct.ROIContourSequence if roi.ReferencedROINumber == number)

@@ -59,7 +59,8 @@ class Series:
 
     def is_named(self, choice: str) -> bool:
         names = (self.series_number, self.series_uid, self.number, self.uid, self.volume)
-        return choice.casefold() in (name.casefold() for name in names if name)
+        parts = (name for part in self.volume.split("-") if part for name in (part, f"{self.series_number}/{part}"))
+        return choice.casefold() in (name.casefold() for name in (*names, *parts) if name)
 
     @property
     def is_synthetic(self) -> bool:
@@ -177,6 +178,11 @@ def choose_series(path: Path, choice: str | None = None, option: str = "--series
         wanted = str(int(choice)) if (choice := choice.strip()).isdecimal() else choice
         if not (candidates := [series for series in everything if series.is_named(wanted)]):
             raise Refusal(f"{path} has no series {choice}. It holds {listed(everything)}. Choose with {option}.")
+        exact = [
+            series for series in candidates if wanted.casefold() in (series.number.casefold(), series.volume.casefold())
+        ]
+        if exact and all(series.volume for series in candidates):
+            candidates = exact
     usable = [series for series in candidates if series.why_unusable is None]
     if not usable:
         remedy = "Name the folder that holds all the slices." if path.is_file() else "Give a CT, CBCT or MR series."
@@ -191,7 +197,7 @@ def choose_series(path: Path, choice: str | None = None, option: str = "--series
         whose = f" of {patients} patients" if patients > 1 else ""
         raise Refusal(
             f"{path} holds {len(usable)} image series{whose}: {listed(usable)}. "
-            f"Choose one with {option} NUMBER or {option} UID."
+            f"Choose one with {option} NUMBER or {option} UID, as it stands before the bracket."
         )
 
     (series,) = usable

@@ -1,7 +1,7 @@
 """Telling apart the volumes that share one series, such as Dixon's contrasts, echoes or phases."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from synthct.dicom.frames import Frame
 
@@ -30,7 +30,7 @@ def volumes_of(frames: list[Frame]) -> dict[str, list[Frame]]:
     """By name. Frames that are one volume, or that nothing in their headers tells apart, have the name ``""``."""
     volumes = {"": frames}
     for keyword, prefix in TELLING.items():
-        if all(len(own) < 2 * len(_positions(own)) for own in volumes.values()):
+        if not any(map(_repeats, volumes.values())):
             break
         volumes = {
             "-".join(filter(None, (name, part))): some
@@ -38,6 +38,12 @@ def volumes_of(frames: list[Frame]) -> dict[str, list[Frame]]:
             for part, some in _parted(own, keyword, prefix).items()
         }
     return volumes
+
+
+def _repeats(frames: list[Frame]) -> bool:
+    """An export may hold one volume both as slices and as an enhanced file, which describe it in other words."""
+    forms = Counter(frame.header.get("SOPClassUID") for frame in frames)
+    return max(forms.values()) > 1.5 * len(_positions(frames))
 
 
 def _positions(frames: list[Frame]) -> set[tuple[float, ...]]:

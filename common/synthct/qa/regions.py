@@ -81,8 +81,8 @@ class Comparison:
         images = self.images
         soft = (
             (self.sct > -350) & (self.sct < 200) & (self.source > -300) & (self.source < 150) & ~self._near_explained(4)
-        soft &= ~stretched(~images.seen, 1, 2)  # the slices at the ends of the cone have shading of their own
         )
+        soft &= ~stretched(~images.seen, 1, 2)  # the slices at the ends of the cone have shading of their own
         shares = images.smoothed(soft.astype(np.float32), SOFT_NOISE_MM).clip(0.01)
         excess = np.where(soft, images.smoothed(self.excess * soft, SOFT_NOISE_MM) / shares, self.excess)
         spots = self._bordered(soft & (excess > TISSUE_HU), "soft tissue that is denser than in the CBCT", excess)
