@@ -94,3 +94,10 @@ sys.exit(used or 0)
     done = subprocess.run([sys.executable, "-c", script, *scans], cwd=tmp_path, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
+
+
+def test_predict_names_the_patient_of_a_file(case, tmp_path):
+    api.predict("cbct", case / "cbct.nii.gz", tmp_path / "sct", patient_id="00123", patient_position="FFS")
+
+    first = load(tmp_path / "sct")[0][0]
+    assert (first.PatientID, first.PatientPosition) == ("00123", "FFS")

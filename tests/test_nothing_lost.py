@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from support import as_real, read, snapshot, write_model
+from synthct.geometry import Scan
 from synthct.io.scans import read_scan, write_scan
 from synthct.qa import assessment
 
@@ -65,6 +66,16 @@ def test_no_result_appears_without_its_report(make, wrong_model, tmp_path, monke
 
     assert "FAIL" in failed.stderr
     assert snapshot(tmp_path) == before
+
+
+def test_the_mask_of_a_failed_image_lies_with_it(synthct, phantom, wrong_model, tmp_path):
+    write_scan(tmp_path / "cut.nii", Scan(phantom.cbct.values[:70], phantom.cbct.affine))
+
+    done = synthct("predict", "cbct", tmp_path / "cut.nii", "-o", tmp_path / "out/sct.nii", "--model", wrong_model)
+
+    assert done.status == 3
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["sct_qa"]
+    assert read_scan(tmp_path / "out/sct_qa/failed_fov_mask.nii.gz").values.shape == (70, 72, 10)
 
 
 def test_one_name_in_three_formats_has_three_reports(make, wrong_model, tmp_path):

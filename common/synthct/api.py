@@ -73,6 +73,9 @@ def predict(
     ct_series: int | str | None = None,
     air_value: float | None = None,
     site: AnyPath | None = None,
+    patient_id: str | None = None,
+    patient_name: str | None = None,
+    patient_position: str | None = None,
     device: str = "auto",
     overwrite: bool = False,
 ) -> SyntheticCT:
@@ -88,6 +91,7 @@ def predict(
     source = _given_path(scan)
     files = {"mask_file": _path(mask), "planning_ct_file": _path(planning_ct), "site_file": _path(site)}
     others = {"series": series, "planning_ct_series": ct_series, "air_value": air_value}
+    others |= {"patient_id": patient_id, "patient_name": patient_name, "patient_position": patient_position}
     settings = {name: value for name, value in (files | others).items() if value is not None}
     settings |= {"device": device, "overwrite": overwrite}
     prediction = jobs.component("prediction", modality, _paths(model), ensemble, settings)

@@ -6,9 +6,10 @@ PASS, REVIEW, FAIL = VERDICTS = ("pass", "review", "fail")
 NOT_CHECKED = "not checked"  # of one check. It is listed, and leaves the verdict as it is.
 UNCHECKED, SLICE_UNCHECKED = "unchecked", "A single slice cannot be checked."
 UNCERTAINTY_FILE, FAILED_FILE, EARLIER_FILE = "uncertainty.nii.gz", "failed.nii.gz", "earlier.zip"
+FAILED_VIEW_FILE = "failed_fov_mask.nii.gz"
 ACCEPTANCE_FILE = "acceptance.json"
 PAGE_FILE, RECORD_FILE, TABLE_FILE = REPORT_FILES = ("report.html", "report.json", "report.csv")
-OWN_FILES = (*REPORT_FILES, UNCERTAINTY_FILE, FAILED_FILE, EARLIER_FILE)
+OWN_FILES = (*REPORT_FILES, UNCERTAINTY_FILE, FAILED_FILE, FAILED_VIEW_FILE, EARLIER_FILE)
 
 
 @dataclass(frozen=True)

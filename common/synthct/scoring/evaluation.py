@@ -18,7 +18,7 @@ from synthct.errors import CasesRefused, FailedCheck, Refusal, plain_errors
 from synthct.files import check_output, csv_text, written_whole
 from synthct.io.destinations import written_result
 from synthct.io.formats import scan_stem
-from synthct.io.scans import read_counterpart, read_mask, read_scan
+from synthct.io.scans import locate_scan, read_counterpart, read_mask
 from synthct.qa import FAILED_FILE
 from synthct.scoring.metrics import mae, score
 from synthct.scoring.profiles import DEFAULT_PROFILE, get_profile
@@ -30,7 +30,12 @@ Scores = dict[str, float]
 
 def score_files(sct_file: Path, ct_file: Path, mask_file: Path | None, profile_name: str) -> tuple[Scores, float]:
     """The profile's metrics, in the CT's own voxel order, and the MAE of answering 0 HU everywhere."""
-    profile, ct = get_profile(profile_name), read_scan(ct_file, may_be_slice=True)
+    profile, located = get_profile(profile_name), locate_scan(ct_file, may_be_slice=True)
+    if located.is_synthetic:
+        logger.warning(
+            f"{ct_file} is a synthetic CT, and is taken for the true one. Check that the two are not swapped."
+        )
+    ct = located.read()
     sct = read_counterpart(sct_file, ct)
     mask = np.ones(sct.shape, dtype=bool) if mask_file is None else read_mask(mask_file, ct)
     for path, values in ((sct_file, sct), (ct_file, ct.values)):

@@ -20,7 +20,7 @@ from synthct.io.formats import DICOM, output_format
 from synthct.io.replacing import archive_result, remove_result, staged_report
 from synthct.io.scans import SYNTHETIC, staged_scan, write_scan
 from synthct.model import Model
-from synthct.qa import EARLIER_FILE, FAIL, FAILED_FILE
+from synthct.qa import EARLIER_FILE, FAIL, FAILED_FILE, FAILED_VIEW_FILE
 from synthct.shipped import BUNDLES
 from synthct.site import read_site
 from synthct.transforms.load import locate
@@ -87,21 +87,24 @@ class SaveScand(MapTransform):
                 appearing.enter_context(self._staged_series(output, scan, data, acceptance))
             elif not is_failed:
                 appearing.enter_context(staged_scan(output, scan, SYNTHETIC))
-            if is_partial:
+            if is_partial and not is_failed:
                 appearing.enter_context(staged_scan(view_file, as_scan(data["view"])))
             report = appearing.enter_context(staged_report(report_dir))
             if is_failed:
                 write_scan(report / FAILED_FILE, scan, SYNTHETIC)
+                if is_partial:
+                    write_scan(report / FAILED_VIEW_FILE, as_scan(data["view"]))
                 archive_result(output, report / EARLIER_FILE)
             if qa:
                 settings = {"ensemble": self.ensemble, "registration": data.get("registration")}
                 qa.write(report, settings, is_series, acceptance, output_format(output))
             if qa or report_dir.exists():
                 remove_result(output)  # for a moment, it would stand beside the new report
-            if not is_partial:
+            if is_failed or not is_partial:
                 view_file.unlink(missing_ok=True)  # it told of the result that is replaced
-        written = report_dir / FAILED_FILE if is_failed else output
-        return {**data, "output": written, "view_file": view_file, "report_dir": report_dir}
+        if is_failed:
+            output, view_file = report_dir / FAILED_FILE, report_dir / FAILED_VIEW_FILE
+        return {**data, "output": output, "view_file": view_file, "report_dir": report_dir}
 
     def _staged_series(self, folder: Path, scan: Scan, data: Data, acceptance: str) -> AbstractContextManager[None]:
         origin = Origin.from_json(data.get(f"{self.source_key}_origin"))
