@@ -170,7 +170,9 @@ def ramp_volume(folder, axis, slices):
     image = np.indices(shape)[axis] / (slices - 1)
     folder.mkdir()
     np.save(folder / "cubes.npy", packed(np.stack([image, np.ones(shape), np.ones(shape)])))
-    return Volume(folder.name, folder, False, [], False, [], [[0, n] for n in shape])
+    return Volume(
+        folder.name, folder, False, [[0, index] for index in range(shape[0])], False, [], [[0, n] for n in shape]
+    )
 
 
 @pytest.mark.parametrize(("corresponding", "least", "most"), [(True, 0.98, 1), (False, -0.25, 0.25)])

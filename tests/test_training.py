@@ -128,7 +128,7 @@ def test_the_seed_decides_the_weights_and_splitting_a_batch_does_not(train, coho
 
 def test_each_file_is_decoded_once(train, cohort, tmp_path, monkeypatch):
     reads, original = Counter(), nifti.read
-    monkeypatch.setattr(nifti, "read", lambda path: reads.update([path]) or original(path))
+    monkeypatch.setattr(nifti, "read", lambda path, *rest: reads.update([path]) or original(path, *rest))
 
     train(cohort, tmp_path / "run").ok()
 
