@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from synthct.dicom.choice import choose_series
 from synthct.dicom.origin import Origin
 from synthct.dicom.pixels import read_planes, require_hu
-from synthct.dicom.series import choose_series
 from synthct.dicom.stack import Stack, stack_slices
 from synthct.dicom.survey import leniently
 from synthct.errors import Refusal

@@ -1,4 +1,4 @@
-"""Which of a folder's series is the scan."""
+"""The series in a folder, and which of their images are slices."""
 
 import logging
 from collections import Counter, defaultdict
@@ -18,7 +18,6 @@ from synthct.errors import Refusal
 MODALITIES = {"CT": "CT", "CBCT": "CT", "MR": "MR"}
 NOT_SLICES = {"LOCALIZER": "a localizer", "MOSAIC": "a mosaic", "PROJECTION IMAGE": "projections"}
 SAME_DIRECTION = 2e-3  # of a direction cosine: rounding, and under half a pixel across a slice
-MOST_LISTED = 20
 ALIKE = (  # in all slices of one series
     *("PatientID", "PatientName", "Modality", "SOPClassUID", "Manufacturer", "StudyDate", "StudyTime"),
     *("SeriesNumber", "SeriesDescription", "SeriesDate", "SeriesTime", "Rows", "Columns", "PixelSpacing"),
@@ -57,18 +56,15 @@ class Series:
     def _with_volume(self, name: str) -> str:
         return f"{name}/{self.volume}" if name and self.volume else name
 
-    def is_named(self, choice: str) -> bool:
-        names = (self.series_number, self.series_uid, self.number, self.uid, self.volume)
-        parts = (name for part in self.volume.split("-") if part for name in (part, f"{self.series_number}/{part}"))
-        return choice.casefold() in (name.casefold() for name in (*names, *parts) if name)
-
     @property
     def is_synthetic(self) -> bool:
         """Whether it is a synthetic CT. A planning system that exports ours again keeps at least one of these."""
-        texts = (str(self.headers[0].get(keyword)) for keyword in ("SoftwareVersions", "DerivationDescription"))
-        return any("synthct " in text for text in texts) or "synthetic CT" in str(
-            self.headers[0].get("SeriesDescription")
-        )
+        signs = {
+            "SoftwareVersions": "synthct ",
+            "DerivationDescription": "by synthct",
+            "SeriesDescription": "synthetic CT",
+        }
+        return any(words in str(self.headers[0].get(keyword)) for keyword, words in signs.items())
 
     def volumes(self) -> list["Series"]:
         """Itself, unless it holds several."""
@@ -166,78 +162,12 @@ def series_in(path: Path) -> tuple[Survey, list[Series]]:
     return found, everything
 
 
-def choose_series(path: Path, choice: str | None = None, option: str = "--series") -> Series:
-    """The one usable series under ``path``, or the one whose number or UID is ``choice``.
-
-    Args:
-        option: How the user makes that choice.
-    """
-    found, everything = series_in(path)
-    candidates = everything
-    if choice is not None:
-        wanted = str(int(choice)) if (choice := choice.strip()).isdecimal() else choice
-        if not (candidates := [series for series in everything if series.is_named(wanted)]):
-            raise Refusal(f"{path} has no series {choice}. It holds {listed(everything)}. Choose with {option}.")
-        exact = [
-            series for series in candidates if wanted.casefold() in (series.number.casefold(), series.volume.casefold())
-        ]
-        if exact and all(series.volume for series in candidates):
-            candidates = exact
-    usable = [series for series in candidates if series.why_unusable is None]
-    if not usable:
-        remedy = "Name the folder that holds all the slices." if path.is_file() else "Give a CT, CBCT or MR series."
-        raise Refusal(f"{path} holds no volume to read, only series {listed(candidates)}. {remedy}")
-    if len(usable) > 1 and len({series.series_uid for series in usable}) == 1:
-        raise Refusal(
-            f"{path} holds {len(usable)} volumes in one series: {listed(usable)}. "
-            f"Choose one, as in {option} {usable[0].number or usable[0].volume}."
-        )
-    if len(usable) > 1:
-        patients = len({_patient(series.headers[0]) for series in usable})
-        whose = f" of {patients} patients" if patients > 1 else ""
-        raise Refusal(
-            f"{path} holds {len(usable)} image series{whose}: {listed(usable)}. "
-            f"Choose one with {option} NUMBER or {option} UID, as it stands before the bracket."
-        )
-
-    (series,) = usable
-    if lost := found.lost_beside([Path(str(header.filename)) for header in series.headers]):
-        raise Refusal(f"{lost[0]} is cut short or damaged, and may be a slice. Copy or export it again, or remove it.")
-    if len({_patient(header) for header in series.headers}) > 1:
-        raise Refusal(f"{path} has slices of different patients under one series UID. Export each patient apart.")
-    if series.headers[0].get("SeriesInstanceUID") != series.series_uid:
-        _check_regrouped(path, series)
-    return series
-
-
-def _check_regrouped(path: Path, series: Series) -> None:
-    """Without a UID, only these show that the slices are one scan's."""
-    numbers = [header.InstanceNumber for header in series.headers if header.get("InstanceNumber") is not None]
-    frames_of_reference = {header.get("FrameOfReferenceUID") for header in series.headers}
-    if len(set(numbers)) < len(numbers) or len(frames_of_reference) > 1:
-        raise Refusal(
-            f"The slices in {path} share no SeriesInstanceUID, as after some anonymisers, and their instance numbers "
-            "repeat or their frames of reference differ. They may be of several scans. Give each scan a folder of its "
-            "own, or anonymise again with a tool that keeps UIDs consistent."
-        )
-
-
 def _not_a_slice(header: Dataset) -> str | None:
     if "Rows" not in header or header.get("SamplesPerPixel", 1) != 1:
         return "no grey-scale image"
     if "Secondary Capture" in getattr(header.get("SOPClassUID"), "name", "") and "ImagePositionPatient" not in header:
         return "a screen capture"
     return next((kind for word, kind in NOT_SLICES.items() if word in (header.get("ImageType") or "")), None)
-
-
-def _patient(header: Dataset) -> tuple[str, ...]:
-    return tuple(str(header.get(keyword) or "").strip(" ^") for keyword in ("PatientID", "PatientName"))
-
-
-def listed(series: list[Series]) -> str:
-    numbers = [one.number for one in series]
-    shown = "; ".join(one.describe(by_uid=numbers.count(one.number) > 1) for one in series[:MOST_LISTED])
-    return shown + f"; and {len(series) - MOST_LISTED} more" * (len(series) > MOST_LISTED)
 
 
 def _printable(text: object, length: int = 64) -> str:

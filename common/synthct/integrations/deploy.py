@@ -18,7 +18,8 @@ from monai.deploy.logger import LogLevel, set_log_level
 from monai.deploy.operators import DICOMDataLoaderOperator, DICOMSeriesSelectorOperator
 
 from synthct import jobs
-from synthct.dicom.series import Series, listed, series_in
+from synthct.dicom.choice import listed
+from synthct.dicom.series import Series, series_in
 from synthct.dicom.survey import leniently
 from synthct.errors import Refusal
 from synthct.files import read_json

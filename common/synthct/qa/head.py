@@ -9,7 +9,7 @@ from synthct.anatomy.tissues import BONE_HU, GAS_HU
 from synthct.qa import FAIL, NOT_CHECKED, PASS, REVIEW, Finding
 from synthct.qa.eyes import find_eyes
 from synthct.qa.images import Images
-from synthct.qa.spots import MOST_NAMED, as_sentence, finding_of, spots_in, thick
+from synthct.qa.spots import as_sentence, finding_of, spots_in, thick
 from synthct.qa.vault import RADII_MM, Vault
 
 NO_HEAD = Finding("local faults", NOT_CHECKED, "In an MR, they are looked for only where it shows the cranial vault.")
@@ -40,9 +40,7 @@ def _check_skull(vault: Vault) -> Finding:
     depths = vault.skin_mm[..., None] - RADII_MM
     is_open = ~((vault.along(vault.images.sct) > BONE_HU) & (depths < SKULL_WITHIN_MM)).any(axis=-1)
     figures = {"open_share": float(is_open[vault.in_view].mean())}
-    if not (
-        places := [place for _, place in vault.patches(is_open, "a hole in the skull", LEAST_HOLE_CM2)][:MOST_NAMED]
-    ):
+    if not (places := vault.patches(is_open, "a hole in the skull", LEAST_HOLE_CM2)):
         return Finding("skull", PASS, "The cranial vault is closed.", figures)
     text = f"Unless surgery explains it, bone is missing: {'; '.join(map(str, places))}."
     return Finding("skull", FAIL if figures["open_share"] > GROSS_HOLE_SHARE else REVIEW, text, figures, places)
@@ -103,7 +101,7 @@ def _check_void(vault: Vault, signal: np.ndarray) -> Finding:
     depths = vault.skin_mm[..., None] - RADII_MM
     is_dark = (vault.along(signal) < VOID_SIGNAL) & (depths > 0) & (depths < 50)
     is_void = is_dark.sum(axis=-1) * RADII_MM[1] > LONGEST_DARK_MM
-    if not (places := [place for _, place in vault.patches(is_void, "a signal void", LEAST_VOID_CM2)][:MOST_NAMED]):
+    if not (places := vault.patches(is_void, "a signal void", LEAST_VOID_CM2)):
         return Finding("signal void", PASS, "The MR has no void around the brain.")
     text = f"The MR has {'; '.join(map(str, places))}, as metal or a large sinus makes. The HU there are a guess."
     return Finding("signal void", REVIEW, text, {}, places)

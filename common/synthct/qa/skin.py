@@ -22,23 +22,17 @@ LEAST_CM2 = 12.0
 def check_skin(images: Images) -> Finding:
     spacing = images.spacing_mm
     solid = fill_holes(images.drawn & (images.sct > -500))
-    hull = (
-        fill_holes(images.drawn) if images.modality == "cbct" else images.drawn
-    )  # without cavities that open outwards
-    skin = solid & with_neighbours(~solid) & widened(~hull, 4, spacing) & ~widened(~images.judged, 12, spacing)
-    margins = np.ceil(12 / spacing[:2]).astype(int)
-    skin &= np.pad(np.ones(np.subtract(skin.shape[:2], 2 * margins).clip(0), bool), margins[:, None])[
-        : skin.shape[0], : skin.shape[1], None
-    ]
+    blind = ~images.judged
+    blind[[0, -1]] = blind[:, [0, -1]] = True
+    # The walls of an airway that opens outwards are no skin.
+    skin = solid & with_neighbours(~solid) & widened(~images.drawn, 4, spacing) & ~widened(blind, 12, spacing)
     cm2 = spacing[:2].mean() * spacing[2] / 100
     if skin.sum() * cm2 < LEAST_CM2:
         return Finding("outline", NOT_CHECKED, "Too little of the skin is in view.")
 
     smooth = ndimage.gaussian_filter(solid.astype(np.float32), (*(3 / spacing[:2]), 0), mode="nearest")
-    outwards = -np.stack([np.gradient(smooth, spacing[axis], axis=axis)[skin] for axis in (0, 1)])
-    outwards = (
-        np.vstack([outwards / np.linalg.norm(outwards, axis=0).clip(1e-6), np.zeros(skin.sum())]) / spacing[:, None]
-    )
+    slopes = np.stack([*(np.gradient(smooth, spacing[axis], axis=axis)[skin] for axis in (0, 1)), np.zeros(skin.sum())])
+    outwards = -slopes / np.linalg.norm(slopes, axis=0).clip(1e-6) / spacing[:, None]  # a millimetre, in voxels
     heights = images.source if images.modality == "mr" else images.source + 1000
 
     def along(distances_mm: tuple[int, ...]) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from synthct.anatomy.tissues import BONE_HU
 from synthct.qa import Place
 from synthct.qa.images import Images
+from synthct.qa.spots import MOST_NAMED
 
 MIDDLE_MM, CROWN_RADIUS_MM = 68.0, 80.0  # the middle lies that far below the top of the head
 # The rays reach down to the forehead in front, and to the cerebellum behind. So they miss the orbits and the ears.
@@ -88,7 +89,7 @@ class Vault:
         near[near] = radii[near] < ndimage.map_coordinates(self.skin_mm * self.in_view, on_map, order=0) - depth_mm
         return np.asarray(near.reshape(shape))
 
-    def patches(self, rays: np.ndarray, what: str, least_cm2: float) -> list[tuple[float, Place]]:
+    def patches(self, rays: np.ndarray, what: str, least_cm2: float) -> list[Place]:
         """The connected rays of a mask, with the area that they cross 10 mm beneath the skin. The largest is first."""
         labels, count = ndimage.label(rays & self.in_view)
         radii = self.skin_mm - 10
@@ -100,7 +101,7 @@ class Vault:
                 way = self.directions[:, patch].mean(axis=1)
                 centre = self.middle + way / np.linalg.norm(way) * radii[patch].mean() / self.images.spacing_mm
                 found.append((cm2, self.images.place(what, f"{cm2:.0f} cm²", centre, 10 * np.sqrt(cm2 / np.pi))))
-        return sorted(found, key=lambda one: -one[0])
+        return [place for _, place in sorted(found, key=lambda one: -one[0])[:MOST_NAMED]]
 
 
 def _without_dents(radii: np.ndarray, directions: np.ndarray, in_view: np.ndarray) -> np.ndarray:
