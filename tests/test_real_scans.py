@@ -8,6 +8,7 @@ from scipy import ndimage
 import catphan
 from mr_head import measure
 from synthct.anatomy.calibration import looks_like_ct
+from synthct.anatomy.tissues import BONE_HU
 from synthct.geometry import Scan, cropped
 from synthct.io.scans import read_scan
 
@@ -29,6 +30,15 @@ def test_the_shipped_model_on_a_patient_that_it_has_not_seen(synthct, real_data,
     )
     assert uncorrected == pytest.approx(239.6, abs=0.05)
     assert error <= 58  # better than the model of 0.1.0, which had seen this patient
+
+
+def test_the_bright_rim_of_a_view_that_cuts_the_body_is_no_bone(predict, fraction07):
+    cbct = read_scan(fraction07 / "cbct.nii.gz")
+    seen = ndimage.binary_fill_holes(cbct.values[..., 20] > -1000)[..., None]
+    rim = (cbct.values > 600) & ~ndimage.binary_erosion(seen, np.ones((11, 11, 1)))
+    assert rim.sum() > 10_000
+
+    assert np.median(predict(cbct).values[rim]) < BONE_HU
 
 
 def test_the_stomach_s_gas_which_the_ct_lacks_stays(predict, fraction07):
