@@ -144,7 +144,7 @@ def check(
 
 
 def _quality(assessment: Assessment, folder: Path | None) -> Quality:
-    report = folder and folder / "report.html"
+    report = folder and folder / qa.PAGE_FILE
     return Quality(assessment.verdict, qa.reasons(assessment.findings), assessment.findings, report)
 
 

@@ -13,6 +13,7 @@ from synthct.errors import Refusal
 from synthct.io.destinations import REPORT_ENDING, VIEW_MASK_ENDING, failed_results
 from synthct.io.folders import walk
 from synthct.io.formats import scan_stem, scan_suffix
+from synthct.qa import RECORD_FILE
 
 ROLES = ("cbct", "mr", "ct", "mask")
 NOT_CASES = {"overview", "overviews"}
@@ -54,7 +55,7 @@ def scans_below(root: Path) -> Iterator[tuple[Path, list[Path]]]:
 
 
 def _is_report(folder: Path) -> bool:
-    return folder.name.endswith(REPORT_ENDING) and (folder / "report.json").is_file()
+    return folder.name.endswith(REPORT_ENDING) and (folder / RECORD_FILE).is_file()
 
 
 def is_series(folder: Path) -> bool:

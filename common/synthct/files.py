@@ -61,12 +61,22 @@ def _check_parent(path: Path) -> None:
 
 
 @contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """Yield a new hidden folder beside ``path``, which is removed afterwards."""
+    # Not tempfile's: on Windows its folders are private, and a file stays so when it is moved out.
+    folder = path.with_name(STAGING_PREFIX + uuid.uuid4().hex[:8])
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
 def written_whole(path: Path, staged_name: str = "partial") -> Iterator[Path]:
     """Yield a scratch path that becomes ``path`` in one step, once the block has ended well."""
-    # Not tempfile's: on Windows its folders are private, and a file stays so when it is moved out.
-    staged = path.with_name(STAGING_PREFIX + uuid.uuid4().hex[:8]) / staged_name
-    staged.parent.mkdir(parents=True)
-    try:
+    with scratch_beside(path) as scratch:
+        staged = scratch / staged_name
         try:
             yield staged
             with staged.open("rb+") as file:
@@ -74,8 +84,6 @@ def written_whole(path: Path, staged_name: str = "partial") -> Iterator[Path]:
         except (OSError, RuntimeError) as error:  # torch and ITK report a full disk as RuntimeError
             raise _not_written(path, error) from None
         staged.replace(path)
-    finally:
-        shutil.rmtree(staged.parent, ignore_errors=True)
 
 
 @contextmanager

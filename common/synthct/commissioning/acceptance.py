@@ -10,12 +10,12 @@ from typing import Any
 from synthct.checks import check_format_version
 from synthct.errors import Refusal
 from synthct.files import check_output, read_json, sha256, write_json
-from synthct.qa import ACCEPTANCE_FILE, PASS
+from synthct.qa import ACCEPTANCE_FILE, PASS, RECORD_FILE
 from synthct.site import check_text
 from synthct.tolerances import LEAST_PATIENTS
 
 FORMAT_VERSION = 1
-RECORD, REPORT = ACCEPTANCE_FILE, "report.json"
+RECORD, REPORT = ACCEPTANCE_FILE, RECORD_FILE
 
 logger = logging.getLogger(__name__)
 

@@ -170,11 +170,11 @@ class Commissioning:
         }
         labels = {name: figure.label for name, figure in judging.FIGURES.items()}
         write_report(self.folder, "commission.html", content, _rows(cases), views=views, labels=labels, **names)
-        print(self.folder / "report.html", f"Commissioning: {'FAIL' if failed else 'PASS'}.", sep="\n")
+        print(self.folder / qa.PAGE_FILE, f"Commissioning: {'FAIL' if failed else 'PASS'}.", sep="\n")
         for case in cases[: min(len(failed), 10)]:
             print(f"  {case['name']}: {'; '.join(case['faults'])}")
         if failed:
-            raise FailedCheck(f"{content['reasons'][0]} See {self.folder / 'report.html'}.")
+            raise FailedCheck(f"{content['reasons'][0]} See {self.folder / qa.PAGE_FILE}.")
 
 
 def _rows(cases: list[dict[str, Any]]) -> list[list[Any]]:

@@ -1,13 +1,12 @@
 """Putting a result's report in place, and taking an earlier result away."""
 
 import shutil
-import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from synthct.files import STAGING_PREFIX, written_whole
+from synthct.files import scratch_beside, written_whole
 from synthct.io.destinations import others_files, report_path, view_mask_path
 from synthct.qa import EARLIER_FILE, FAILED_FILE, OWN_FILES, RECORD_FILE, REPORT_FILES, UNCERTAINTY_FILE
 
@@ -15,9 +14,7 @@ from synthct.qa import EARLIER_FILE, FAILED_FILE, OWN_FILES, RECORD_FILE, REPORT
 @contextmanager
 def staged_report(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder, whose files take the place of an earlier report's once the block has ended well."""
-    staged = folder.with_name(STAGING_PREFIX + uuid.uuid4().hex[:8])
-    staged.mkdir(parents=True)
-    try:
+    with scratch_beside(folder) as staged:
         yield staged
         new = sorted(staged.iterdir(), key=lambda path: path.name != RECORD_FILE)  # which tells whose the others are
         kept = {RECORD_FILE, EARLIER_FILE} if (staged / FAILED_FILE).exists() else {RECORD_FILE}
@@ -30,8 +27,6 @@ def staged_report(folder: Path) -> Iterator[Path]:
             (folder / RECORD_FILE).unlink(missing_ok=True)
             with suppress(OSError):
                 folder.rmdir()
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
 
 
 def archive_result(output: Path, archive: Path) -> None:

@@ -37,8 +37,8 @@ def check_head(images: Images) -> Iterator[Finding]:
 
 
 def _check_skull(vault: Vault) -> Finding:
-    depths = vault.skin_mm[..., None] - RADII_MM
-    is_open = ~((vault.along(vault.images.sct) > BONE_HU) & (depths < SKULL_WITHIN_MM)).any(axis=-1)
+    skull = (vault.along(vault.images.sct) > BONE_HU) & (vault.depths_mm < SKULL_WITHIN_MM)
+    is_open = np.asarray(~skull.any(axis=-1))
     figures = {"open_share": float(is_open[vault.in_view].mean())}
     if not (places := vault.patches(is_open, "a hole in the skull", LEAST_HOLE_CM2)):
         return Finding("skull", PASS, "The cranial vault is closed.", figures)
@@ -59,13 +59,10 @@ def _check_eyes(vault: Vault, signal: np.ndarray) -> Finding:
     images = vault.images
     if not (centres := find_eyes(vault, signal)):
         return Finding("eyes", NOT_CHECKED, "They were not found in the MR. Look at them, if they are in view.")
-    axes = np.ix_(*map(np.arange, signal.shape))
     figures, places = {}, []
     for side, centre in zip(("right", "left"), centres, strict=True):
-        distances = sum(
-            ((axis - at) * step) ** 2 for axis, at, step in zip(axes, centre, images.spacing_mm, strict=True)
-        )
-        low, figures[f"{side}_hu"], high = np.percentile(images.sct[distances <= EYE_MM**2], (25, 50, 75)).tolist()
+        squares = sum(offset**2 for offset in images.offsets_mm(centre))
+        low, figures[f"{side}_hu"], high = np.percentile(images.sct[squares <= EYE_MM**2], (25, 50, 75)).tolist()
         if abs(worst := max(low, high, key=abs)) > MOST_EYE_HU:
             places.append(images.place(f"the {side} eye is not like water", f"{worst:.0f} HU", centre, 12))
     if places:
@@ -76,8 +73,8 @@ def _check_eyes(vault: Vault, signal: np.ndarray) -> Finding:
 def _check_neck(vault: Vault) -> Finding:
     """The spine lies behind the middle of the head, and the jaw in front of it."""
     images, spacing = vault.images, vault.images.spacing_mm
-    x, y = np.ix_(*((np.arange(images.sct.shape[axis]) - vault.middle[axis]) * spacing[axis] for axis in (0, 1)))
-    zone = ((np.abs(x) < 30) & (y > -30) & (y < 70))[..., None] & images.body
+    x, y, _ = images.offsets_mm(vault.middle)
+    zone = (np.abs(x) < 30) & (y > -30) & (y < 70) & images.body
     tissue_mm2, bone_mm2 = (
         mask.sum(axis=(0, 1)) * spacing[:2].prod() for mask in (zone, zone & (images.sct > BONE_HU))
     )
@@ -98,7 +95,7 @@ def _check_neck(vault: Vault) -> Finding:
 
 def _check_void(vault: Vault, signal: np.ndarray) -> Finding:
     """The skull is dark too, but thin."""
-    depths = vault.skin_mm[..., None] - RADII_MM
+    depths = vault.depths_mm
     is_dark = (vault.along(signal) < VOID_SIGNAL) & (depths > 0) & (depths < 50)
     is_void = is_dark.sum(axis=-1) * RADII_MM[1] > LONGEST_DARK_MM
     if not (places := vault.patches(is_void, "a signal void", LEAST_VOID_CM2)):

@@ -87,6 +87,12 @@ class Images:
     def smoothed(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
         return np.asarray(ndimage.gaussian_filter(values, sigma_mm / self.spacing_mm, mode="nearest", truncate=3))
 
+    def offsets_mm(self, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The voxels' offsets from that one along each axis, as arrays that broadcast."""
+        return np.ix_(
+            *((np.arange(n) - at) * mm for n, at, mm in zip(self.sct.shape, centre, self.spacing_mm, strict=True))
+        )
+
     def place(self, what: str, size: str, centre: np.ndarray, radius_mm: float) -> Place:
         """``centre`` is in voxels."""
         return Place(what, size, tuple((LPS_TO_RAS @ self.affine @ (*centre, 1))[:3].tolist()), float(radius_mm))

@@ -18,7 +18,7 @@ from synthct.errors import FailedCheck, Refusal, plain_errors
 from synthct.files import check_output, csv_text, written_whole
 from synthct.io.destinations import check_report
 from synthct.io.scans import locate_scan
-from synthct.qa import FAIL, Finding, reasons
+from synthct.qa import FAIL, PAGE_FILE, Finding, reasons
 from synthct.qa.assessment import IDENTITY, Assessment, assess
 from synthct.tolerances import Tolerances
 from synthct.transforms.load import locate
@@ -46,7 +46,7 @@ class Check:
         """``inputs`` has the source's path at ``image``, and what else ``source_reading`` and ``RegisterCTd`` take."""
         if not sct.is_dir() or is_series(sct) or "pred_series" in inputs:
             if self._told(inputs | {"pred": sct}, folder).verdict == FAIL:
-                raise FailedCheck(f"The synthetic CT failed its check. See {folder / 'report.html'}.")
+                raise FailedCheck(f"The synthetic CT failed its check. See {folder / PAGE_FILE}.")
             return
         if inputs.keys() - {"image"}:
             raise Refusal(f"{sct} is a folder of synthetic CTs. Leave out the options that are about one scan.")
@@ -81,7 +81,7 @@ class Check:
 
     def _told(self, inputs: Data, folder: Path) -> Assessment:
         assessment = self.one(inputs, folder)
-        print(folder / "report.html", assessment, sep="\n", flush=True)
+        print(folder / PAGE_FILE, assessment, sep="\n", flush=True)
         return assessment
 
     def one(self, inputs: Data, folder: Path | None) -> Assessment:

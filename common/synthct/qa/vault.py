@@ -28,6 +28,7 @@ class Vault:
         top: The slice at the top of the head, which may lie beyond the scan.
         middle: In voxels.
         directions: ``(3, N, N)`` unit vectors.
+        points: ``(3, N, N, radii)``: the voxels along them.
         skin_mm: ``(N, N)``: how far the skin is, without any dents.
         in_view: The rays that reach the skin within the scan.
     """
@@ -36,6 +37,7 @@ class Vault:
     top: float
     middle: np.ndarray
     directions: np.ndarray
+    points: np.ndarray
     skin_mm: np.ndarray
     in_view: np.ndarray
 
@@ -68,14 +70,16 @@ class Vault:
         if (has_bone := in_view & bone.any(axis=-1)).sum() > in_view.sum() / 2:
             inner_table = _without_dents(RADII_MM[bone.argmax(axis=-1)], directions, has_bone)
             skin = np.minimum(skin, inner_table + THICKEST_WALL_MM)
-        return cls(images, float(top), middle, directions, skin, in_view)
+        return cls(images, float(top), middle, directions, points, skin, in_view)
 
     def along(self, volume: np.ndarray) -> np.ndarray:
         """``(N, N, radii)``"""
-        steps = self.directions[..., None] * RADII_MM / self.images.spacing_mm[:, None, None, None]
-        return np.asarray(
-            ndimage.map_coordinates(volume, self.middle[:, None, None, None] + steps, order=1, mode="nearest")
-        )
+        return np.asarray(ndimage.map_coordinates(volume, self.points, order=1, mode="nearest"))
+
+    @property
+    def depths_mm(self) -> np.ndarray:
+        """Of those points, beneath the skin."""
+        return np.asarray(self.skin_mm[..., None] - RADII_MM)
 
     def beneath_skin(self, depth_mm: float) -> np.ndarray:
         """The voxels among the rays that are that deep."""

@@ -83,12 +83,14 @@ class SaveScand(MapTransform):
         acceptance = matching(self.acceptances, recipe_of(self.hashes, self.ensemble), qa.part) if qa else ""
         # All is written before anything is replaced. Then the report appears first, and the result last.
         with ExitStack() as appearing:
-            if is_series and not is_failed:
-                appearing.enter_context(self._staged_series(output, scan, data, acceptance))
-            elif not is_failed:
-                appearing.enter_context(staged_scan(output, scan, SYNTHETIC))
-            if is_partial and not is_failed:
-                appearing.enter_context(staged_scan(view_file, as_scan(data["view"])))
+            if not is_failed:
+                appearing.enter_context(
+                    self._staged_series(output, scan, data, acceptance)
+                    if is_series
+                    else staged_scan(output, scan, SYNTHETIC)
+                )
+                if is_partial:
+                    appearing.enter_context(staged_scan(view_file, as_scan(data["view"])))
             report = appearing.enter_context(staged_report(report_dir))
             if is_failed:
                 write_scan(report / FAILED_FILE, scan, SYNTHETIC)
